@@ -1,0 +1,1 @@
+"""Tilewright: an optimising tensor compiler for CPUs."""

@@ -1,0 +1,1 @@
+"""The one IR, from import to LLVM."""

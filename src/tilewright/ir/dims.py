@@ -1,0 +1,392 @@
+"""Integer expressions over symbols: sizes, offsets, indexing maps and loop bounds.
+
+A `Dim` is an `int` or an `Expr`. An `Expr` is a polynomial in canonical form, so expressions that
+are equal by the ring laws compare equal. Its variables, the atoms, are symbols and the four
+operations that a polynomial cannot hold: floor division, modulo, minimum and maximum.
+Division by zero gives zero, and `x % 0` is `x`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any, Literal, TypeAlias
+
+Dim: TypeAlias = "int | Expr"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Operation: TypeAlias = Literal["floordiv", "mod", "min", "max"]
+
+# Orders the atoms of a polynomial. Only the relative order of two symbols is ever observed.
+_serials = itertools.count()
+
+
+class Expr:
+    """A sum of `terms`, each a product of atoms with an integer coefficient."""
+
+    __slots__ = ("_hash", "key", "symbols", "terms")
+    terms: tuple[tuple[Monomial, int], ...]
+    symbols: frozenset[Symbol]
+    key: tuple[Any, ...]
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+        self.terms = terms
+        self.symbols = frozenset().union(*(a.symbols for atoms, _ in terms for a in atoms))
+        self.key = (2, tuple((_monomial_key(atoms), factor) for atoms, factor in terms))
+        self._hash = hash(self.key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Expr) and self.key == other.key)
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the truth of the symbolic dimension {self} is not known")
+
+    def __deepcopy__(self, memo: object) -> Expr:
+        return self
+
+    def __add__(self, other: Dim) -> Dim:
+        return self if other == 0 else from_terms(self.terms + terms_of(other))
+
+    def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
+        return from_terms(
+            (_merge(left, right), a * b) for left, a in self.terms for right, b in terms_of(other)
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return mod(self, other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return mod(other, self)
+
+    def __repr__(self) -> str:
+        parts = [
+            "*".join([str(factor)] * (factor != 1 or not atoms) + [repr(a) for a in atoms])
+            for atoms, factor in self.terms
+        ]
+        return " + ".join(parts).replace("+ -", "- ")
+
+
+class Atom(Expr):
+    """A variable of the polynomial. It is also the expression that holds only itself."""
+
+    __slots__ = ("high", "low")
+    low: float
+    high: float
+
+    def _identify(self, key: tuple[Any, ...], low: float, high: float) -> None:
+        self.key, self._hash = key, hash(key)
+        self.low, self.high = low, high
+        self.terms = (((self,), 1),)
+
+
+class Symbol(Atom):
+    """An integer known at run time, within `low..high` inclusive. Each instance is distinct."""
+
+    __slots__ = ("name",)
+    __match_args__ = ("name",)
+
+    def __init__(self, name: str, low: float = 0, high: float = math.inf) -> None:
+        self.name = name
+        self._identify((0, next(_serials)), low, high)
+        self.symbols = frozenset((self,))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Apply(Atom):
+    """An operation that could not be simplified. Build one with the functions below."""
+
+    __slots__ = ("left", "operation", "right")
+    __match_args__ = ("operation", "left", "right")
+
+    def __init__(self, operation: Operation, left: Dim, right: Dim) -> None:
+        self.operation, self.left, self.right = operation, left, right
+        self.symbols = symbols_of(left, right)
+        self._identify((1, operation, _key(left), _key(right)), *_range(operation, left, right))
+
+    def __repr__(self) -> str:
+        return f"{self.operation}({self.left}, {self.right})"
+
+
+def terms_of(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(dim, Expr):
+        return dim.terms
+    return (((), int(dim)),) if dim else ()
+
+
+def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    """The canonical form of a sum: an `int`, a lone atom, or an `Expr` with its constant last."""
+    factors: dict[Monomial, int] = {}
+    for atoms, factor in terms:
+        factors[atoms] = factors.get(atoms, 0) + factor
+    kept = [term for term in factors.items() if term[1]]
+    if not kept:
+        return 0
+    if len(kept) == 1:
+        atoms, factor = kept[0]
+        if not atoms:
+            return factor
+        if factor == 1 and len(atoms) == 1:
+            return atoms[0]
+    kept.sort(key=lambda term: (-len(term[0]), _monomial_key(term[0])))
+    return Expr(tuple(kept))
+
+
+def symbols_of(*dims: Dim) -> frozenset[Symbol]:
+    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+
+
+def in_order(symbols: Iterable[Symbol]) -> list[Symbol]:
+    """Symbols from oldest to newest, for output that must not depend on a set's order."""
+    return sorted(symbols, key=_key)
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    return from_terms(term for dim in dims for term in terms_of(dim))
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def bounds(dim: Dim) -> tuple[float, float]:
+    """The least and greatest value that `dim` can take, or wider. Either may be infinite."""
+    if not isinstance(dim, Expr):
+        return dim, dim
+    low: float = 0
+    high: float = 0
+    for atoms, factor in dim.terms:
+        ends: list[float] = [factor]
+        for atom in atoms:
+            ends = [a * b if a and b else 0 for a in ends for b in (atom.low, atom.high)]
+        low, high = low + min(ends), high + max(ends)
+    return low, high
+
+
+def at_most(left: Dim, right: Dim) -> bool:
+    """Whether `left <= right` is proved. False means only that it is not known."""
+    gap = right - left
+    if bounds(gap)[0] >= 0:
+        return True
+    for atoms, factor in terms_of(gap):
+        match atoms:
+            case (Apply("min" | "max" as operation, a, b) as atom,):
+                cases = (at_most(0, gap + (side - atom) * factor) for side in (a, b))
+                return any(cases) if (operation == "max") == (factor > 0) else all(cases)
+            case (Apply("floordiv", a, int(b)) as atom,) if b > 0:
+                # b * (a // b) lies in a - (b - 1) .. a.
+                nearest = a - (b - 1) if factor > 0 else a
+                return at_most(1 - b, (gap - atom * factor) * b + nearest * factor)
+    return False
+
+
+def floordiv(left: Dim, right: Dim) -> Dim:
+    if right == 0:
+        return 0
+    if not isinstance(left, Expr) and not isinstance(right, Expr):
+        return left // right
+    if isinstance(right, Expr):
+        quotient = divide_exactly(left, right)
+        return Apply("floordiv", left, right) if quotient is None else quotient
+    if right < 0:
+        return floordiv(-left, -right)
+    whole, rest = _split_multiples(left, right)
+    low, high = bounds(rest)
+    if high - low < right and low // right == high // right:
+        return whole + int(low // right)
+    if coarse := _coarsen(rest, right):
+        step, steps, _ = coarse
+        return whole + floordiv(steps, right // step)
+    match rest:
+        case Apply("floordiv", inner, int(divisor)):
+            return whole + floordiv(inner, divisor * right)
+    return whole + Apply("floordiv", rest, right)
+
+
+def mod(left: Dim, right: Dim) -> Dim:
+    if right == 0:
+        return left
+    if not isinstance(left, Expr) and not isinstance(right, Expr):
+        return left % right
+    if isinstance(right, Expr):
+        return Apply("mod", left, right) if divide_exactly(left, right) is None else 0
+    if right < 0:
+        return -mod(-left, -right)
+    _, rest = _split_multiples(left, right)
+    low, high = bounds(rest)
+    if high - low < right and low // right == high // right:
+        return rest - int(low // right) * right
+    if coarse := _coarsen(rest, right):
+        step, steps, fine = coarse
+        return mod(steps, right // step) * step + fine
+    return Apply("mod", rest, right)
+
+
+def ceildiv(left: Dim, right: Dim) -> Dim:
+    """`left / right` rounded up, for a positive `right`."""
+    quotient = divide_exactly(left, right)
+    return floordiv(left + right - 1, right) if quotient is None else quotient
+
+
+def round_up(dim: Dim, multiple: Dim) -> Dim:
+    return ceildiv(dim, multiple) * multiple
+
+
+def minimum(first: Dim, *others: Dim) -> Dim:
+    return reduce(lambda a, b: _extreme("min", a, b), others, first)
+
+
+def maximum(first: Dim, *others: Dim) -> Dim:
+    return reduce(lambda a, b: _extreme("max", a, b), others, first)
+
+
+def divide_exactly(left: Dim, right: Dim) -> Dim | None:
+    """The polynomial `q` for which `q * right == left`, if there is one."""
+    if right == 0:
+        return None
+    divisor_atoms, divisor = terms_of(right)[0]
+    quotient: Dim = 0
+    while left != 0:
+        atoms, factor = terms_of(left)[0]
+        remaining = list(atoms)
+        for atom in divisor_atoms:
+            if atom not in remaining:
+                return None
+            remaining.remove(atom)
+        if factor % divisor:
+            return None
+        step = from_terms([(tuple(remaining), factor // divisor)])
+        quotient, left = quotient + step, left - step * right
+    return quotient
+
+
+OPERATIONS = {"floordiv": floordiv, "mod": mod, "min": minimum, "max": maximum}
+
+
+def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
+    """Replace symbols, all at once, and simplify."""
+    if not isinstance(dim, Expr) or values.keys().isdisjoint(dim.symbols):
+        return dim
+    if isinstance(dim, Symbol):
+        return values[dim]
+    if isinstance(dim, Apply):
+        operation: Any = OPERATIONS[dim.operation]
+        result: Dim = operation(substitute(dim.left, values), substitute(dim.right, values))
+        return result
+    return total(
+        product(substitute(atom, values) for atom in atoms) * factor for atoms, factor in dim.terms
+    )
+
+
+def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
+    result = substitute(dim, values)
+    if isinstance(result, Expr):
+        raise KeyError(f"no value for {result}")
+    return result
+
+
+def coefficient(dim: Dim, symbol: Symbol) -> Dim | None:
+    """How far `dim` moves when `symbol` grows by one, or None if it is not linear in `symbol`."""
+    found = []
+    for atoms, factor in terms_of(dim):
+        dependent = [atom for atom in atoms if symbol in atom.symbols]
+        if dependent == [symbol]:
+            found.append((tuple(atom for atom in atoms if atom is not symbol), factor))
+        elif dependent:
+            return None
+    return from_terms(found)
+
+
+def partition(dim: Dim, symbols: Iterable[Symbol]) -> tuple[Dim, Dim]:
+    """The terms of `dim` that depend on any of `symbols`, and the others."""
+    wanted = frozenset(symbols)
+    dependent = from_terms(
+        term for term in terms_of(dim) if any(not wanted.isdisjoint(a.symbols) for a in term[0])
+    )
+    return dependent, dim - dependent
+
+
+def _key(dim: Dim) -> tuple[Any, ...]:
+    return dim.key if isinstance(dim, Expr) else (3, dim)
+
+
+def _monomial_key(atoms: Monomial) -> tuple[Any, ...]:
+    return tuple(atom.key for atom in atoms)
+
+
+def _merge(left: Monomial, right: Monomial) -> Monomial:
+    return tuple(sorted(left + right, key=_key)) if left and right else left or right
+
+
+def _split_multiples(dim: Dim, divisor: int) -> tuple[Dim, Dim]:
+    """`whole` and `rest` such that `dim == whole * divisor + rest`."""
+    whole = from_terms(
+        (atoms, factor // divisor)
+        for atoms, factor in terms_of(dim)
+        if not atoms or factor % divisor == 0
+    )
+    return whole, dim - whole * divisor
+
+
+def _coarsen(dim: Dim, divisor: int) -> tuple[int, Dim, Dim] | None:
+    """Write `dim` as `step * steps + fine`, where step divides divisor and 0 <= fine < step."""
+    candidates = {math.gcd(factor, divisor) for atoms, factor in terms_of(dim) if atoms}
+    for step in sorted(candidates - {1}, reverse=True):
+        steps, fine = _split_multiples(dim, step)
+        low, high = bounds(fine)
+        if low >= 0 and high < step:
+            return step, steps, fine
+    return None
+
+
+def _extreme(operation: Literal["min", "max"], left: Dim, right: Dim) -> Dim:
+    if at_most(left, right):
+        return left if operation == "min" else right
+    if at_most(right, left):
+        return right if operation == "min" else left
+    return Apply(operation, *sorted((left, right), key=_key))
+
+
+def _range(operation: Operation, left: Dim, right: Dim) -> tuple[float, float]:
+    (low, high), (right_low, right_high) = bounds(left), bounds(right)
+    match operation:
+        case "min":
+            return min(low, right_low), min(high, right_high)
+        case "max":
+            return max(low, right_low), max(high, right_high)
+        case "mod" if right_low > 0:
+            return 0, right_high - 1
+        case "floordiv" if isinstance(right, int):
+            return (
+                low if math.isinf(low) else low // right,
+                high if math.isinf(high) else high // right,
+            )
+    return (0, high) if low >= 0 and right_low >= 0 else (-math.inf, math.inf)

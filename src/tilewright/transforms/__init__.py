@@ -1,0 +1,1 @@
+"""Passes on tensors, one to a file."""
