@@ -1,0 +1,1 @@
+"""Loads and calls compiled models. Nothing here imports the compiler."""
