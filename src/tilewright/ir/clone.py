@@ -104,22 +104,26 @@ def count_uses(block: Block) -> Counter[Value]:
     return uses
 
 
+def attribute_dims(op: Op) -> list[Expr]:
+    """The expressions in the attributes of `op`."""
+    found: list[Expr] = []
+    pending = [getattr(op, name) for name in attribute_names(type(op))]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Expr):
+            found.append(item)
+        elif isinstance(item, tuple):
+            pending.extend(item)
+        elif is_dataclass(item) and not isinstance(item, Block):
+            pending.extend(getattr(item, field.name) for field in fields(item))
+    return found
+
+
 def used_symbols(op: Op) -> set[Symbol]:
     """Every symbol that `op` or its regions mention, those that they bind included."""
     found: set[Symbol] = set()
-
-    def visit(item: object) -> None:
-        if isinstance(item, Expr):
-            found.update(item.symbols)
-        elif isinstance(item, tuple):
-            for part in item:
-                visit(part)
-        elif is_dataclass(item) and not isinstance(item, Block):
-            for field in fields(item):
-                visit(getattr(item, field.name))
-
     for inner in (op, *(nested for region in op.regions for nested in region.walk())):
-        visit(inner.types)
-        for name in attribute_names(type(inner)):
-            visit(getattr(inner, name))
+        for dim in (*attribute_dims(inner), *(n for value in inner.results for n in value.shape)):
+            if isinstance(dim, Expr):
+                found |= dim.symbols
     return found
