@@ -119,7 +119,8 @@ class _Nest:
         if loops is None:
             return None
         assert all(box[d].stop <= n for d, n in zip(loops, array.shape, strict=True)), "too small"
-        part = array[(*(slice(box[loop].start, box[loop].stop) for loop in loops), ...)]
+        window: Any = (*(slice(box[loop].start, box[loop].stop) for loop in loops), ...)
+        part: Array = array[window]
         spread = [slice(None) if loop in loops else None for loop in range(len(box))]
         return part.transpose(sorted(range(len(loops)), key=loops.__getitem__))[(*spread, ...)]
 

@@ -72,7 +72,8 @@ def _place(source: Array, around: Array, shape: Sequence[int], low: Sequence[int
 def _tiling(layout: tensor.Layout, packed: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
     """The padded shape, that shape with its tiled axes split, and the order that packs those."""
     rank = len(layout.order)
-    padded, split, order = [], [], [0] * len(packed)
+    padded, order = [], [0] * len(packed)
+    split: list[int] = []
     for axis, outer in enumerate(invert(layout.order)):
         parts = [outer, *(rank + i for i, tiled in enumerate(layout.axes) if tiled == axis)]
         padded.append(math.prod(packed[part] for part in parts))

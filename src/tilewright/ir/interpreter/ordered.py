@@ -60,8 +60,8 @@ def scatter(op: Scatter, operands: Sequence[Array], body: Body) -> list[Array]:
         starts = dict(zip(op.axes, index, strict=True))
         window = [slice(starts.get(a, 0), starts.get(a, 0) + n) for a, n in enumerate(sizes)]
         if all(s.start >= 0 and s.stop <= n for s, n in zip(window, results[0].shape, strict=True)):
-            views = [result[(*window, ...)] for result in results]
-            combined = body([*(update[i, ...] for update in updates), *(v.copy() for v in views)])
+            views = [result[None][:, *window] for result in results]
+            combined = body([*(update[i, None] for update in updates), *(v.copy() for v in views)])
             for view, value in zip(views, combined, strict=True):
                 view[...] = value
     return results

@@ -94,7 +94,7 @@ _INEXACT: dict[str, Rule] = {
     "fma": lambda a, b, c: a.astype(np.longdouble) * b + c,
     **{
         name: getattr(np, name)
-        for name in """cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh""".split()
+        for name in "cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh".split()
     },
     **{f"a{name}": getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh tan2".split()},
 }
