@@ -1,0 +1,1 @@
+"""Tensor functions that all importers share, each written once over structured ops."""
