@@ -1,5 +1,7 @@
 """Elementwise functions and activations. Each takes tensors or scalars, and makes one generic."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from functools import partial, wraps
