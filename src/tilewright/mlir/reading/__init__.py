@@ -1,0 +1,1 @@
+"""From a tree of MLIR operations to the IR."""

@@ -1,0 +1,1 @@
+"""From MLIR text to a tree of operations in generic form."""
