@@ -21,6 +21,9 @@ RUN = "tilewright_run"
 PREPARE = "tilewright_prepare"
 """The entry, if there is one, that has no inputs and whose outputs are the packed weights."""
 
+INPUT_FAULT = "wrong input shape: "
+"""How the message of a failed check begins, if the check is on the shapes of the inputs."""
+
 
 class Status(IntEnum):
     OK = 0
@@ -52,7 +55,11 @@ class Context(IntEnum):
     SEED = 5
     """The state of the random generator. Each draw advances it."""
     TIMERS = 6
-    """Zero, or the address of two words for each kernel call: total nanoseconds, and a count."""
+    """Zero, or the address of the last clock reading and then of two words for each timer.
+
+    They are its total in nanoseconds, and a count. Timer 0 marks the start of a run, and each
+    kernel call has one of the others.
+    """
     WEIGHTS = 7
     """The address of a table that holds the address of each weight."""
     SCRATCH = 8

@@ -1,0 +1,72 @@
+"""The edges of an entry: it reads its inputs and their shapes, and reports its outputs' shapes."""
+
+import math
+from collections.abc import Hashable, Sequence
+
+from tilewright.codegen.buffers import buffer_type, load, store
+from tilewright.codegen.driver.records import follow, record_in
+from tilewright.errors import UnsupportedError
+from tilewright.ir import dims
+from tilewright.ir.builder import Builder
+from tilewright.ir.control import Assert
+from tilewright.ir.core import Function, Port, Value
+from tilewright.ir.dims import Dim, Symbol
+from tilewright.ir.fingerprint import fingerprint
+from tilewright.ir.tensor import Parameter
+from tilewright.ir.types import TensorType
+from tilewright.runtime import abi
+
+
+def parameters_of(function: Function) -> dict[Hashable, Parameter]:
+    """The distinct weights of a function, by fingerprint, in the order of its weights table."""
+    return {fingerprint(op): op for op in function.body.walk() if isinstance(op, Parameter)}
+
+
+def named_ports(ports: Sequence[Port], count: int, stem: str) -> Sequence[Port]:
+    return ports or [Port(f"{stem}{position}") for position in range(count)]
+
+
+def read_inputs(b: Builder, function: Function, table: Value) -> tuple[list[Value], set[Symbol]]:
+    """A buffer or a scalar for each argument, and the symbols that their shapes bind."""
+    arguments = function.body.arguments
+    values = []
+    axes: list[tuple[Dim, Value, str]] = []
+    for position, port in enumerate(named_ports(function.inputs, len(arguments), "input")):
+        argument, record = arguments[position], record_in(b, table, position)
+        data = follow(b, record, abi.Buffer.DATA.value, buffer_type(argument.type))
+        values.append(data if isinstance(argument.type, TensorType) else load(b, data, 0))
+        shape = follow(b, record, abi.Buffer.SHAPE.value)
+        for axis, size in enumerate(argument.shape):
+            place = f"{abi.INPUT_FAULT}axis {axis} of {port.name!r}"
+            axes.append((size, load(b, shape, axis), place))
+    bound: set[Symbol] = set()
+    for size, found, place in sorted(axes, key=lambda axis: not isinstance(axis[0], Symbol)):
+        for symbol in dims.symbols_of(size) - bound:
+            _bind(b, symbol, _solve(b, size, symbol, found, bound), place)
+            bound.add(symbol)
+        b.emit(Assert, (b.compare("eq", found, b.dim(size)),), (), f"{place} must be {size}")
+    return values, bound
+
+
+def write_shape(b: Builder, record: Value, shape: Sequence[Dim]) -> None:
+    words = follow(b, record, abi.Buffer.SHAPE.value)
+    for axis, size in enumerate(shape):
+        store(b, b.dim(size), words, axis)
+
+
+def _solve(b: Builder, size: Dim, symbol: Symbol, found: Value, bound: set[Symbol]) -> Value:
+    """The value of `symbol` for which `size` is `found`, if there is one."""
+    if size is symbol:
+        return found
+    slope = dims.coefficient(size, symbol)
+    if slope is None or dims.symbols_of(size) - bound != {symbol}:
+        raise UnsupportedError(f"the shapes of the inputs do not determine {symbol} in {size}")
+    return b.arith("divsi", b.arith("subi", found, b.dim(size - slope * symbol)), b.dim(slope))
+
+
+def _bind(b: Builder, symbol: Symbol, value: Value, place: str) -> None:
+    for predicate, words, limit in (("sge", "least", symbol.low), ("sle", "most", symbol.high)):
+        if not math.isinf(limit):
+            holds = b.compare(predicate, value, int(limit))
+            b.emit(Assert, (holds,), (), f"{place} needs {symbol} to be at {words} {int(limit)}")
+    b.bind(value, symbol)

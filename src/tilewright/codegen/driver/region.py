@@ -1,0 +1,171 @@
+"""Rewrites one block of a driver from tensors to buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright.codegen.buffers import all_of, buffer_type, load, store
+from tilewright.codegen.driver.outline import OUTLINED, Outliner
+from tilewright.codegen.driver.records import context_table, follow, reserve, scratch_record
+from tilewright.codegen.driver.storage import Storage, updated_operands
+from tilewright.ir.builder import Builder
+from tilewright.ir.clone import clone
+from tilewright.ir.control import For, If, While
+from tilewright.ir.core import Block, Op, Value
+from tilewright.ir.dims import Symbol
+from tilewright.ir.fingerprint import fingerprint
+from tilewright.ir.memory import Alloc
+from tilewright.ir.scalar import Bind, Constant, Extract
+from tilewright.ir.tensor import Empty, Parameter, Reshape
+from tilewright.ir.types import INDEX, TensorType
+from tilewright.runtime import abi
+
+
+@dataclass(frozen=True)
+class Driver:
+    """What all the blocks of one entry share."""
+
+    outliner: Outliner
+    scratch: Iterator[int]
+    """The positions of the scratch records that are still free."""
+    weights: Mapping[Hashable, int]
+    timers: Mapping[Op, int]
+    values: dict[Value, Value]
+    """The buffer or the scalar that stands for each value."""
+    control: Callable[[Region, If | For | While], None]
+
+
+class Region:
+    """A tensor lives in the arena, unless it has a *home*: a record that outlasts the block."""
+
+    def __init__(
+        self, driver: Driver, block: Block, scope: Iterable[Symbol], b: Builder | None = None
+    ) -> None:
+        self.driver, self.block, self.values = driver, block, driver.values
+        self.b = b or Builder()
+        self.scope = set(scope)
+        # An entry is handed its builder, and its arguments are the user's arrays.
+        self.storage = Storage(block, writable=block.arguments if b is None else ())
+        self.homes: dict[Value, Value] = {}
+        self.starts: dict[tuple[Op, int], Value] = {}
+        """The record in which a loop expects each tensor that it carries."""
+
+    def new_record(self) -> Value:
+        return scratch_record(self.b, next(self.driver.scratch))
+
+    def aim(self, value: Value, record: Value) -> None:
+        """Have `value` computed straight into `record`, if that is possible."""
+        if self.storage.can_place(value):
+            self.homes.setdefault(self.storage.root(value), record)
+
+    def deliver(self, value: Value, record: Value) -> Value:
+        """Make `record` hold `value`, and return its data."""
+        source = self.values[value]
+        if self.homes.get(self.storage.root(value)) is record:
+            return source
+        if not isinstance(value.type, TensorType):
+            data = reserve(self.b, record, 1, value.element)
+            store(self.b, source, data, 0)
+            return data
+        data = reserve(self.b, record, value.tensor.size, value.element)
+        self.driver.outliner.copy(self.b, source, data, value.tensor)
+        return data
+
+    def translate(self) -> None:
+        for op in self.block.ops:
+            if isinstance(op, For | While):
+                self._aim_at_loop(op)
+        for op in self.block.ops:
+            self.b.origin = op.origin
+            self._translate(op)
+
+    def _aim_at_loop(self, op: For | While) -> None:
+        consumed = self.storage.consumed(op)
+        for position, init in enumerate(op.operands):
+            if isinstance(init.type, TensorType):
+                record = self.starts[op, position] = self.new_record()
+                if init in consumed:
+                    self.aim(init, record)
+
+    def _translate(self, op: Op) -> None:
+        b, values = self.b, self.values
+        match op:
+            case If() | For() | While():
+                self.driver.control(self, op)
+            case Reshape():
+                values[op.result] = values[op.operands[0]]
+            case Empty():
+                values[op.result] = self._allocate(op.result)
+            case Constant(types=(TensorType() as type_,)):
+                values[op.result] = b.value(Constant, (), buffer_type(type_), op.value.ravel())
+            case Parameter():
+                table = context_table(b, abi.Context.WEIGHTS)
+                position = self.driver.weights[fingerprint(op)]
+                values[op.result] = follow(b, table, position, buffer_type(op.result.type))
+            case Extract():
+                values[op.result] = self._extract(op)
+            case _ if isinstance(op, OUTLINED):
+                self._call(op)
+            case _:
+                types = [value.type for value in (*op.operands, *op.results)]
+                assert not any(isinstance(t, TensorType) for t in types), f"{op} is in no kernel"
+                b.append(clone(op, values))
+                if isinstance(op, Bind):
+                    self.scope.add(op.symbol)
+
+    def _allocate(self, value: Value) -> Value:
+        if value in self.homes:
+            return reserve(self.b, self.homes[value], value.tensor.size, value.element)
+        return self.b.value(Alloc, (), buffer_type(value.type), value.tensor.size, "arena")
+
+    def _call(self, op: Op) -> None:
+        outliner, updates = self.driver.outliner, updated_operands(op)
+        operands = [self.values[operand] for operand in op.operands]
+        for position, result in enumerate(op.results):
+            if self.storage.root(result) is not result:
+                self.values[result] = operands[updates[position]]
+                continue
+            buffer = self.values[result] = self._allocate(result)
+            if position in updates:
+                outliner.copy(self.b, operands[updates[position]], buffer, result.tensor)
+        outliner.call(self.b, op, [*operands, *(self.values[r] for r in op.results)], self.scope)
+        outliner.tick(self.b, self.driver.timers[op])
+
+    def _extract(self, op: Extract) -> Value:
+        b = self.b
+        offset, checks = b.constant(0, INDEX), []
+        for index, size in zip(op.indices, map(b.dim, op.source.shape), strict=True):
+            at = self.values[index]
+            if op.fallback is None:
+                at = b.arith("minsi", b.arith("maxsi", at, 0), b.arith("subi", size, 1))
+            checks.append(b.compare("ult", at, size))
+            offset = b.arith("addi", b.arith("muli", offset, size), at)
+        fallback = self.values[op.fallback] if op.fallback else b.constant(0, op.result.type)
+        source = self.values[op.source]
+        return b.branch(all_of(b, checks), lambda b: load(b, source, offset), lambda _: fallback)[0]
+
+    def receive(
+        self, targets: Sequence[Value], axes: Sequence[Sequence[int]], given: Iterator[Value]
+    ) -> None:
+        """Define `targets` from what `send` made, binding the symbols that their shapes bring."""
+        for target, dynamic in zip(targets, axes, strict=True):
+            self.values[target] = next(given)
+            for axis in dynamic:
+                size, value = target.shape[axis], next(given)
+                if isinstance(size, Symbol) and size not in self.scope:
+                    self.scope.add(self.b.bind(value, size))
+
+    def send(
+        self,
+        sources: Sequence[Value],
+        axes: Sequence[Sequence[int]],
+        records: Mapping[int, Value],
+    ) -> list[Value]:
+        """Each source, moved to its record if it has one, and then its sizes on `axes`."""
+        sent = []
+        for position, (source, dynamic) in enumerate(zip(sources, axes, strict=True)):
+            record = records.get(position)
+            sent.append(self.deliver(source, record) if record else self.values[source])
+            sent.extend(self.b.dim(source.shape[axis]) for axis in dynamic)
+        return sent

@@ -1,0 +1,1 @@
+"""Loops for the ops that are not generics: top-k, sort, scan and scatter."""

@@ -1,0 +1,113 @@
+"""Top-k of each row, for any comparator.
+
+Nearly every element loses to the k-th best so far, so whole blocks are tested against it with
+vectors, and only the winners are offered to a selection. Elements are offered in order and must be
+strictly better to pass another, which gives a tie to the earlier position.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from tilewright.codegen.buffers import load, repeat, repeat_while, store, view
+from tilewright.codegen.rows.common import Rows, Workspace, apply, for_each_row, lanes_for, splat
+from tilewright.codegen.rows.selection import Selection, choose_selection
+from tilewright.codegen.rows.sort import move
+from tilewright.ir import dims
+from tilewright.ir.builder import Builder
+from tilewright.ir.core import Block, Value
+from tilewright.ir.dims import Dim, Symbol
+from tilewright.ir.memory import Intrinsic
+from tilewright.ir.scalar import Cast
+from tilewright.ir.tensor import TopK
+from tilewright.ir.types import I1, I64, INDEX, integer
+from tilewright.targets import Target
+
+BLOCK = 64
+"""How many elements one test covers: one for each bit of an integer."""
+STEPS_PER_WINNER = 32
+
+
+def emit_topk(
+    b: Builder, op: TopK, operands: Sequence[Value], results: Sequence[Value], target: Target
+) -> None:
+    rows = Rows.along(op.operands[0].shape, op.axis)
+    best = Rows.along(op.results[0].shape, op.axis)
+    lanes = lanes_for(op.body, target.vector_bytes)
+    start_selection = choose_selection(b, op.body, rows.length, best.length, lanes, BLOCK)
+    gathered = None if rows.inner == 1 else Workspace.of(b, rows.length, operands[0].element)
+
+    def select_row(b: Builder, row: Dim, worker: Dim) -> None:
+        if gathered is None:
+            source = view(b, operands[0], rows.offset(row, 0))
+        else:
+            source = gathered.part(b, worker)
+            repeat(
+                b,
+                0,
+                rows.length,
+                lambda b, i: move(b, operands[:1], rows.offset(row, i), [source], i),
+            )
+        selection = start_selection(b, worker)
+
+        def visit(b: Builder, start: Dim) -> None:
+            _offer_block(b, op.body, selection, source, start, rows.length - start, lanes)
+
+        def report(b: Builder, rank: Dim) -> None:
+            at = best.offset(row, rank)
+            store(b, load(b, selection.values, rank), results[0], at)
+            index = b.convert(load(b, selection.positions, rank), INDEX)
+            if len(operands) > 1:
+                index = load(b, operands[1], rows.offset(row, b.bind(index, Symbol("position"))))
+            store(b, b.convert(index, results[1].element), results[1], at)
+
+        repeat(b, 0, rows.length, visit, step=BLOCK)
+        repeat(b, 0, best.length, report)
+
+    work = (rows.length // lanes + best.length * STEPS_PER_WINNER) * dims.minimum(best.length, 1)
+    for_each_row(b, rows.count, work, select_row)
+
+
+def _offer_block(
+    b: Builder, body: Block, selection: Selection, source: Value, start: Dim, left: Dim, lanes: int
+) -> None:
+    """Offer those of the elements from `start` that may win. The row has `left` more of them."""
+
+    def everything(b: Builder) -> Value:
+        absent = b.convert(b.dim(BLOCK - dims.minimum(left, BLOCK)), I64)
+        return b.arith("shrui", b.constant(-1, I64), absent)
+
+    def winners(b: Builder) -> Value:
+        return _winners(b, body, load(b, selection.values, selection.k - 1), source, start, lanes)
+
+    def offer(b: Builder, bits: Value) -> Value:
+        lowest = b.bind(b.arith("cttz", bits), Symbol("lane", high=BLOCK - 1))
+        selection.offer(b, load(b, source, start + lowest), start + lowest)
+        return b.arith("andi", bits, b.arith("subi", bits, 1))
+
+    whole = b.compare("sge", b.dim(left), BLOCK)
+    ready = b.compare("sge", b.dim(start), b.dim(selection.warm_up))
+    bits = b.branch(b.arith("andi", whole, ready), winners, everything)
+    repeat_while(b, bits, lambda b, bits: b.compare("ne", bits, 0), offer)
+    selection.settle(b, b.compare("sle", b.dim(left), BLOCK))
+
+
+def _winners(b: Builder, body: Block, bar: Value, source: Value, start: Dim, lanes: int) -> Value:
+    """One bit for each element of the block that comes before `bar`."""
+
+    def test(b: Builder, at: Dim, lanes: int) -> Value:
+        return apply(b, body, [load(b, source, start + at, lanes), splat(b, bar, lanes)])[0]
+
+    def locate(b: Builder) -> Value:
+        width = max(lanes, 8)
+        bits = b.constant(0, I64)
+        for at in range(0, BLOCK, width):
+            found = b.value(Cast, (test(b, at, width),), integer(width), "bitcast")
+            bits = b.arith("ori", bits, b.arith("shli", b.convert(found, I64, unsigned=True), at))
+        return bits
+
+    if lanes == 1:
+        return b.constant(-1, I64)
+    masks = [test(b, at, lanes) for at in range(0, BLOCK, lanes)]
+    merged = reduce(lambda left, right: b.arith("ori", left, right), masks)
+    some = b.value(Intrinsic, (merged,), I1, f"llvm.vector.reduce.or.v{lanes}i1")
+    return b.branch(some, locate, lambda b: b.constant(0, I64))[0]
