@@ -20,10 +20,14 @@ from tilewright.ir.types import Array
 OPSET = 20
 
 
+def cache_folder() -> Path:
+    default = platformdirs.user_cache_path("tilewright-benchmarks")
+    return Path(os.environ.get("TILEWRIGHT_BENCH_DIR", default))
+
+
 def cached(name: str, write: Callable[[Path], object]) -> Path:
     """The file `name` in the benchmark's cache. If it is missing, `write` makes it first."""
-    default = platformdirs.user_cache_path("tilewright-benchmarks")
-    path = Path(os.environ.get("TILEWRIGHT_BENCH_DIR", default), name)
+    path = cache_folder() / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
@@ -48,6 +52,11 @@ class Workload:
     """The inputs whose first axis is exported as a symbol."""
     flops: int | None = None
     """The arithmetic, if it is not that of the matmuls and convolutions of `module`."""
+
+    @property
+    def key(self) -> str:
+        """The name on the command line."""
+        return Path(self.name).name
 
     def onnx(self) -> Path:
         return self.source() if self.source else cached(f"{self.name}.onnx", self._export)

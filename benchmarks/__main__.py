@@ -1,0 +1,111 @@
+"""The benchmark's one command."""
+
+import argparse
+import json
+import os
+import sys
+from dataclasses import asdict
+from fnmatch import fnmatch
+from pathlib import Path
+
+from benchmarks import chart, tables
+from benchmarks.contest import Contest, Result
+from benchmarks.suites import SUITES, Suite
+from benchmarks.workload import cache_folder
+from tilewright.profiling.limits import Limits, measure_limits
+
+CHARTED = {"models": "Models", "dynamic": "One compilation, any shape", "kernels": "Kernels"}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description="Times Tilewright beside its peers, and prints Markdown tables. Workloads and "
+        f"compiled peers are kept in {cache_folder()}, which TILEWRIGHT_BENCH_DIR moves.",
+        epilog="suites:\n" + "\n".join(f"  {name:17}{s.about}" for name, s in SUITES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("suites", nargs="+", choices=SUITES, metavar="SUITE")
+    add("--rows", nargs="+", default=["*"], help="only these rows; * and ? match")
+    add("--engines", nargs="+", default=["*"], help="only these columns, such as tilewright ort")
+    add("--rounds", type=int, default=5, help="turns for each engine; 0 only builds and checks")
+    add("--threads", type=int, default=min(2, len(os.sched_getaffinity(0))))
+    add("--list", action="store_true", help="print the names of the rows")
+    add("--json", action="store_true", help="print JSON in place of the tables")
+    add("--record", type=Path, help="keep results in this file, and print those it has with them")
+    add("--replay", action="store_true", help="time nothing, and print what --record has")
+    add("--chart", type=Path, help="also draw the speed-ups in this SVG file")
+    return parser
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatch(name.lower(), pattern.lower()) for pattern in patterns)
+
+
+def _run(suite: Suite, options: argparse.Namespace) -> list[Result]:
+    results = []
+    with Contest(options.threads, options.rounds, suite.seconds) as contest:
+        for row in suite.rows:
+            if _matches(row.workload.key, options.rows):
+                if sys.stderr.isatty():
+                    print(row.workload.title, file=sys.stderr)
+                entrants = [
+                    e for e in (row.subject, *row.peers) if _matches(e.label, options.engines)
+                ]
+                results.append(suite.run(contest, row, entrants))
+    return results
+
+
+def _table(suite: Suite, results: list[Result]) -> str:
+    entered = {label for row in results for label in (*row.errors, *row.seconds, *row.failures)}
+    labels = dict.fromkeys(e.label for row in suite.rows for e in (row.subject, *row.peers))
+    return tables.markdown(results, [label for label in labels if label in entered], suite.columns)
+
+
+def _describe(limits: Limits) -> str:
+    return (
+        f"{limits.threads} threads: {limits.flops / 1e9:.0f} GFLOP/s, "
+        f"{limits.bandwidth(8 << 20) / 1e9:.0f} GB/s over 8 MB, "
+        f"{limits.bandwidth(1 << 30) / 1e9:.0f} GB/s from memory."
+    )
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    keys = [row.workload.key for name in options.suites for row in SUITES[name].rows]
+    if options.list:
+        print("\n".join(dict.fromkeys(keys)))
+        return 0
+    if not any(_matches(key, options.rows) for key in keys):
+        parser.error(f"--rows matches none of: {' '.join(keys)}")
+    limits = measure_limits(options.threads)
+    record = (
+        json.loads(options.record.read_text()) if options.record and options.record.exists() else {}
+    )
+    shown = {}
+    for name in options.suites:
+        suite, kept = SUITES[name], record.setdefault(name, {})
+        for result in [] if options.replay else _run(suite, options):
+            result.limit = limits.least_time(result.flops, result.bytes)
+            kept[result.title] = asdict(result)
+        titles = [row.workload.title for row in suite.rows]
+        shown[name] = [Result(**kept[title]) for title in titles if title in kept]
+        if options.record:
+            options.record.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
+        if not options.json:
+            print(f"### {suite.about}\n\n{_table(suite, shown[name])}\n", flush=True)
+    if options.json:
+        suites = {name: [asdict(row) for row in rows] for name, rows in shown.items()}
+        print(json.dumps({"limits": asdict(limits), "suites": suites}, indent=1))
+    else:
+        print(_describe(limits))
+    if options.chart:
+        charted = {CHARTED.get(name, SUITES[name].about): rows for name, rows in shown.items()}
+        options.chart.write_text(chart.draw(charted))
+    return int(any(row.subject in row.failures for rows in shown.values() for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

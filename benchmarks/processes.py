@@ -1,0 +1,89 @@
+"""Times whole processes, and takes their peak memory: compilation, and start-up.
+
+Here an engine's `load` gives the commands to run, one after the other.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.contest import Contest, Engine, Result, Row
+from benchmarks.engines import IREE_FLAGS, iree_commands
+from benchmarks.worker import EngineError
+
+_FIRST_RESULT = """
+import sys, numpy
+inputs = dict(numpy.load(sys.argv[2]))
+"""
+_TILEWRIGHT = """
+import tilewright
+tilewright.compile(sys.argv[1], threads=int(sys.argv[3])).run(inputs)
+"""
+_ORT = """
+import onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = int(sys.argv[3])
+onnxruntime.InferenceSession(sys.argv[1], options).run(None, inputs)
+"""
+
+
+def _script(code: str) -> Callable[[Path, Path, int], list[list[str]]]:
+    return lambda onnx, folder, threads: [
+        [sys.executable, "-c", _FIRST_RESULT + code, str(onnx), f"{folder}/in.npz", str(threads)]
+    ]
+
+
+START = Engine("Tilewright", _script(_TILEWRIGHT))
+ORT_START = Engine("ORT", _script(_ORT))
+COMPILE = Engine(
+    "Tilewright",
+    lambda onnx, folder, _: [
+        [sys.executable, "-m", "tilewright", "compile", str(onnx), "-o", f"{folder}/out.twm"]
+    ],
+)
+IREE_COMPILE = Engine(
+    "IREE", lambda onnx, folder, _: iree_commands(onnx, IREE_FLAGS["O2"], folder / "out.vmfb")
+)
+
+
+def _measure(commands: Sequence[Sequence[str]], folder: Path) -> tuple[float, int]:
+    """Seconds for all the commands, and the most bytes that any of them held."""
+    environment = os.environ | {"TILEWRIGHT_CACHE_DIR": str(folder / "cache")}
+    start, peak = time.perf_counter(), 0
+    for command in commands:
+        with subprocess.Popen(command, env=environment, stdout=sys.stderr) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise EngineError(f"exit status {os.waitstatus_to_exitcode(status)}")
+        peak = max(peak, usage.ru_maxrss * 1024)
+    return time.perf_counter() - start, peak
+
+
+def run(contest: Contest, row: Row, entrants: Sequence[Engine], warm: bool) -> Result:
+    """With `warm`, an untimed run fills the cache. Without it, the one cold run counts."""
+    result = Result(row.workload.key, row.workload.title, row.subject.label)
+    onnx = contest.aside(row.workload.onnx)
+    runs: dict[str, list[tuple[float, int]]] = {engine.label: [] for engine in entrants}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        np.savez(folder / "in.npz", allow_pickle=False, **row.workload.inputs())
+        for engine in list(entrants) * (
+            warm + (contest.rounds if warm else min(contest.rounds, 1))
+        ):
+            try:
+                commands = engine.load(onnx, folder, contest.threads)
+                runs[engine.label].append(_measure(commands, folder))
+            except EngineError as error:
+                result.fail(engine.label, str(error))
+    for label, measured in runs.items():
+        if measured[warm:] and label not in result.failures:
+            result.seconds[label] = statistics.median(seconds for seconds, _ in measured[warm:])
+            result.peak_bytes[label] = max(peak for _, peak in measured[warm:])
+    return result

@@ -1,0 +1,1 @@
+"""Where a model spends its time, and how far each kernel is from what this machine allows."""
