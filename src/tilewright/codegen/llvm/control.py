@@ -1,0 +1,121 @@
+"""Branches and loops. Carried values become phis."""
+
+from collections.abc import Callable, Sequence
+
+from tilewright.codegen.llvm.index import compute
+from tilewright.codegen.llvm.text import Term
+from tilewright.codegen.llvm.writer import CONTEXT, Rules, Writer, phi
+from tilewright.ir.control import For, If, While
+from tilewright.ir.core import Value
+from tilewright.ir.dims import Symbol, at_most
+from tilewright.runtime import abi
+
+Edge = tuple[Sequence[Term], str]
+"""The values that arrive in a block, and the label that they come from."""
+
+
+def poll(w: Writer) -> None:
+    """Return from the function if the run is cancelled."""
+    slot = w.displace(CONTEXT, abi.Context.CANCEL * abi.WORD)
+    flag = w.let("i64", f"load volatile i64, {slot}")
+    w.return_if(w.compare("icmp ne", flag, 0), abi.Status.CANCELLED)
+
+
+def repeat(
+    w: Writer,
+    index: Symbol,
+    span: tuple[Term, Term],
+    step: Term,
+    body: Callable[[], list[Term]],
+    carried: Sequence[Value] = (),
+    inits: Sequence[Term] = (),
+    is_entered: bool = False,
+) -> list[Term]:
+    """A loop with its test at the bottom, and one ahead of it unless it `is_entered` for sure."""
+    lower, upper = span
+    head, done = w.fresh("loop"), w.fresh("done")
+    with w.nested(head) as scope:
+        phis = [Term("i64", w.fresh()), *w.parameters(carried)]
+        w.define([index], phis[:1])
+        yielded = body()
+        following = w.binary("add nsw", phis[0], step)
+        if step.name.isdigit() and int(step.name) < 2**32:
+            again = w.compare("icmp slt", following, upper)
+        else:
+            # A step that nothing bounds could overflow.
+            again = w.compare("icmp ugt", w.binary("sub", upper, phis[0]), step)
+        w.line(f"br {again}, label %{head}, label %{done}")
+    before = w.label
+    if is_entered:
+        w.line(f"br label %{head}")
+    else:
+        w.line(f"br {w.compare('icmp slt', lower, upper)}, label %{head}, label %{done}")
+    edges = [([lower, *inits], before), ([following, *yielded], scope.label)]
+    w.attach(head, scope, _phis(phis, edges))
+    w.start(done)
+    return yielded if is_entered else _merge(w, [(inits, before), (yielded, scope.label)])
+
+
+def _phis(targets: Sequence[Term], edges: Sequence[Edge]) -> list[str]:
+    return [
+        f"{target.name} = {phi(target.type, ((terms[i].name, label) for terms, label in edges))}"
+        for i, target in enumerate(targets)
+    ]
+
+
+def _merge(w: Writer, edges: Sequence[Edge]) -> list[Term]:
+    results = [Term(term.type, w.fresh()) for term in edges[0][0]]
+    for line in _phis(results, edges):
+        w.line(line)
+    return results
+
+
+def _for(w: Writer, op: For) -> None:
+    def body() -> list[Term]:
+        if w.is_entry:
+            poll(w)
+        return w.block(op.body)
+
+    span = compute(w, op.lower), compute(w, op.upper)
+    is_entered = at_most(op.lower + 1, op.upper)
+    step, inits = compute(w, op.step), w.operands(op)
+    w.define(
+        op.results, repeat(w, op.index, span, step, body, op.body.arguments, inits, is_entered)
+    )
+
+
+def _while(w: Writer, op: While) -> None:
+    inits = w.operands(op)
+    head, onward, done = w.fresh("while"), w.fresh("do"), w.fresh("done")
+    with w.nested(head) as scope:
+        phis = w.parameters(op.before.arguments)
+        condition, *passed = w.block(op.before)
+        with w.nested(onward) as after:
+            w.define(op.after.arguments, passed)
+            poll(w)
+            yielded = w.block(op.after)
+            w.line(f"br label %{head}")
+        w.line(f"br {condition}, label %{onward}, label %{done}")
+        w.attach(onward, after)
+    w.line(f"br label %{head}")
+    w.attach(head, scope, _phis(phis, [(inits, w.label), (yielded, after.label)]))
+    w.start(done)
+    w.define(op.results, passed)
+
+
+def _if(w: Writer, op: If) -> None:
+    labels, done = [w.fresh("then"), w.fresh("else")], w.fresh("done")
+    scopes, edges = [], []
+    for label, block in zip(labels, op.regions, strict=True):
+        with w.nested(label) as scope:
+            edges.append((w.block(block), scope.label))
+            w.line(f"br label %{done}")
+        scopes.append(scope)
+    w.line(f"br {w[op.operands[0]]}, label %{labels[0]}, label %{labels[1]}")
+    for label, scope in zip(labels, scopes, strict=True):
+        w.attach(label, scope)
+    w.start(done)
+    w.define(op.results, _merge(w, edges))
+
+
+RULES: Rules = {For: _for, While: _while, If: _if}
