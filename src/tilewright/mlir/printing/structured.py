@@ -1,9 +1,7 @@
 """Prints the ops that have a scalar body: generic, top-k, sort, scan and scatter."""
 
-from collections.abc import Sequence
-
 from tilewright.ir.core import Block, Op, Value
-from tilewright.ir.dims import Apply, Dim, Symbol, bounds, substitute, terms_of
+from tilewright.ir.dims import Apply, Dim, Symbol, substitute, terms_of
 from tilewright.ir.maps import LOOPS, Map, loop_of
 from tilewright.ir.tensor import Generic, Scan, Scatter, Sort, TopK
 from tilewright.ir.types import I1, TensorType
@@ -54,17 +52,16 @@ def _fits(op: Generic, position: int) -> bool:
     indices = op.maps[position]
     if indices is None:
         return False
-    for index, size in zip(indices, op.operands[position].shape, strict=True):
+    last = {loop: extent - 1 for loop, extent in zip(LOOPS, op.extents, strict=False)}
+
+    def fits(index: Dim, size: Dim) -> bool:
         if (loop := loop_of(index)) is not None:
-            if size != op.extents[loop]:
-                return False
-        elif not _is_affine(index) or (0 in op.extents and position < op.input_count) or (isinstance(size, int) and _corner(index, op.extents) >= size > 0):
-            return False
-    return True
+            return size == op.extents[loop]
+        corner = substitute(index, last)
+        inside = not isinstance(corner, int) or not isinstance(size, int) or 0 <= corner < size
+        return _is_affine(index) and inside
 
-
-def _corner(index: Dim, extents: Sequence[Dim]) -> float:
-    return bounds(substitute(index, {d: n - 1 for d, n in zip(LOOPS, extents, strict=False)}))[0]
+    return all(map(fits, indices, op.operands[position].shape))
 
 
 def _generic(w: Writer, op: Generic) -> None:
