@@ -41,14 +41,18 @@ class _Operation:
     apply = merge
 
 
-def find_combiner(op: Generic) -> Combiner | None:
-    """None unless every grouping of the reduction gives the same results, but for rounding."""
+def find_combiner(op: Generic, in_order: bool = False) -> Combiner | None:
+    """None unless every grouping of the reduction gives the same results, but for rounding.
+
+    A caller that only applies consecutive runs of points, one after another, and never merges,
+    may say `in_order`. That also admits an argmax whose indices are arbitrary data.
+    """
     if not op.types or any(loops_in(*indices) & op.reductions for indices in op.result_maps):
         return None
     reads = accumulators_read(op)
     parts: list[_Operation | Selection] = []
     for group in result_groups(op, reads):
-        part = _find_operation(op, group, reads) or find_selection(op, group, reads)
+        part = _find_operation(op, group, reads) or find_selection(op, group, reads, in_order)
         if part is None:
             return None
         parts.append(part)

@@ -115,10 +115,10 @@ def extreme(element: Scalar, highest: bool, unsigned: bool = False) -> float:
 
 
 def find_selection(
-    op: Generic, group: tuple[int, ...], reads: Mapping[Value, frozenset[int]]
+    op: Generic, group: tuple[int, ...], reads: Mapping[Value, frozenset[int]], in_order: bool
 ) -> Selection | None:
     """The rule by which the results in `group` keep an element, if regrouping cannot change it."""
-    found = read_selection(op, group, reads)
+    found = read_selection(op, group, reads, in_order)
     return found.rule if found and found.holds_for_nan else None
 
 
@@ -128,11 +128,11 @@ class Reading:
     candidates: tuple[Value, ...]
     """The body's values that compete with the results so far."""
     holds_for_nan: bool
-    """If not, the body follows `rule` only until it meets a NaN, which then stays as the value."""
+    """If not, the first NaN stays as the value, and the index stays as it was before it."""
 
 
 def read_selection(
-    op: Generic, group: tuple[int, ...], reads: Mapping[Value, frozenset[int]]
+    op: Generic, group: tuple[int, ...], reads: Mapping[Value, frozenset[int]], in_order: bool
 ) -> Reading | None:
     if len(group) > 2:
         return None
@@ -141,7 +141,7 @@ def read_selection(
         candidates = [_candidate(op.body.results[result], reads) for result in results]
         if len(set(candidates) - {None}) == len(results):
             trial = _Trial(op, results, kept, [c for c in candidates if c is not None])
-            if reading := trial.read():
+            if reading := trial.read(in_order):
                 return reading
     return None
 
@@ -173,7 +173,7 @@ class _Trial:
         self.op, self.results, self.kept, self.candidates = op, results, kept, candidates
         self.signs: list[set[bool]] = [set() for _ in results]
 
-    def read(self) -> Reading | None:
+    def read(self, in_order: bool) -> Reading | None:
         above, below, tie = self.ranks(0, 1), self.ranks(1, 0), self.tie(0)
         if above is None or below is None or above == below or tie is None:
             return None
@@ -184,9 +184,10 @@ class _Trial:
         positional = len(self.results) == 1 or _grows(self.op, self.candidates[1])
 
         def regroups(tie: Tie | None) -> bool:
-            # An unsigned index has no spare value below 0 to mark an empty subset.
-            in_order = positional and not (tie is Tie.LAST and unsigned[1])
-            return tie is not None and (tie is tie.by_index or in_order)
+            if tie is Tie.LAST:
+                # An unsigned index has no spare value below 0 to mark an empty subset.
+                return positional and not unsigned[1]
+            return positional or in_order if tie is Tie.FIRST else tie is not None
 
         if not regroups(tie):
             return None
@@ -201,9 +202,8 @@ class _Trial:
         if {enters, leaves} == {True, False} and nan_tie is not None and regroups(nan_tie):
             nan = Nan.WINS if enters else Nan.LOSES
             return Reading(replace(rule, nan=nan, nan_tie=nan_tie), candidates, True)
-        if (self.ranks(0, _NAN, 1), self.ranks(_NAN, 0, 1)) == (True, False):
-            return Reading(replace(rule, nan=Nan.WINS, nan_tie=tie.by_index), candidates, False)
-        return None
+        poisons = all(self.takes(0, _NAN, index) == [True, False] for index in (-1, 0, 1))
+        return Reading(rule, candidates, False) if poisons and stays else None
 
     def may_start_as_nan(self) -> bool:
         match self.op.inits[self.results[0]].op:
@@ -211,9 +211,9 @@ class _Trial:
                 return math.isnan(start)
         return True
 
-    def ranks(self, old: float, new: float, count: int = 2) -> bool | None:
-        """Whether the first `count` results take `new`, if they agree whatever the indices."""
-        answers = {taken for index in (-1, 0, 1) for taken in self.takes(old, new, index)[:count]}
+    def ranks(self, old: float, new: float) -> bool | None:
+        """Whether the results take `new`, if they agree whatever the indices."""
+        answers = {taken for index in (-1, 0, 1) for taken in self.takes(old, new, index)}
         return answers.pop() if len(answers) == 1 else None
 
     def tie(self, number: float) -> Tie | None:

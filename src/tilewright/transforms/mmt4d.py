@@ -1,0 +1,77 @@
+"""The classic choice of layouts: each operand in tiles that fill the target's registers."""
+
+from collections.abc import Sequence
+
+from tilewright.ir.core import Value
+from tilewright.ir.maps import Map, loop_of, loops_in
+from tilewright.ir.tensor import Generic, Layout, Unpack
+from tilewright.targets import Target
+from tilewright.transforms.contraction import find_contraction
+from tilewright.transforms.layouts import tiles_of
+from tilewright.transforms.materialize_encoding import Control, Layouts
+
+_SEARCH_LIMIT = 32
+
+
+def mmt4d_layouts(target: Target) -> Control:
+    """The control for `materialize_encoding` that tiles every contraction for `target`."""
+    return lambda op: _layouts(op, target)
+
+
+def _layouts(op: Generic, target: Target) -> Layouts | None:
+    contraction = find_contraction(op)
+    if contraction is None:
+        return None
+    maps = [indices or () for indices in op.maps]
+    # A loop that is part of a window, or of any other expression, cannot be split.
+    mixed = loops_in(*(i for indices in maps for i in indices if loop_of(i) is None))
+
+    def last(loops: Sequence[int]) -> list[int]:
+        free = [loop for loop in loops if loop not in mixed]
+        return ([loop for loop in free if op.extents[loop] != 1] or free)[-1:]
+
+    rows, columns, depth = _register_tile(op, target)
+    order: tuple[int, ...] = ()
+    if contraction.windowed:
+        # Channels are blocked alike on both sides, so that one layer's result suits the next.
+        channels = last(contraction.n or contraction.batch) + last(contraction.k)
+        tiles = dict.fromkeys(channels, columns)
+    else:
+        order = (*contraction.batch, *contraction.m, *contraction.n, *contraction.k)
+        tiles = dict.fromkeys(last(contraction.m), rows)
+        tiles |= dict.fromkeys(last(contraction.n), columns)
+        for loop in last(contraction.k):
+            axes = [axis for axis, index in enumerate(maps[0]) if loop_of(index) == loop]
+            tiles[loop] = (_arriving_tile(op.inputs[0], axes[0]) if axes else None) or depth
+    left, right, result = (_layout(indices, tiles, order) for indices in maps)
+    return Layouts(left, right, result, fold_weights=True)
+
+
+def _register_tile(op: Generic, target: Target) -> tuple[int, int, int]:
+    """Half of the registers accumulate, in a tile that is about square."""
+    element = op.result.element
+    lanes, accumulators = target.lanes(element), target.registers // 2
+    vectors = 2 if accumulators > 2 * lanes else 1
+    # Narrow integers are multiplied and added in pairs.
+    paired = not element.is_float and all(2 * v.element.bits <= element.bits for v in op.inputs)
+    return accumulators // vectors, lanes * vectors, 2 if paired else 1
+
+
+def _layout(indices: Map, tiles: dict[int, int], loop_order: Sequence[int]) -> Layout:
+    axes = {loop_of(index): axis for axis, index in enumerate(indices)}
+    tiled = {axes[loop]: tile for loop, tile in tiles.items() if loop in axes}
+    ranks = {axes[loop]: rank for rank, loop in enumerate(loop_order) if loop in axes}
+    order = sorted(range(len(indices)), key=lambda axis: ranks.get(axis, -1))
+    return Layout(tuple(tiled), tuple(tiled.values()), tuple(order))
+
+
+def _arriving_tile(value: Value, axis: int) -> int | None:
+    """The tile that an earlier contraction gave this axis. Keeping it lets the packs cancel."""
+    pending = [value]
+    for _ in range(_SEARCH_LIMIT):
+        match pending.pop(0).op if pending else None:
+            case Unpack(layout=layout) if isinstance(tile := tiles_of(layout).get(axis), int):
+                return tile
+            case Generic(inputs=inputs, reductions=reductions) if not reductions:
+                pending += [source for source in inputs if source.shape == value.shape]
+    return None
