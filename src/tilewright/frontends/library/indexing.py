@@ -7,7 +7,7 @@ from tilewright.frontends.library import movement
 from tilewright.frontends.library.creation import full, iota
 from tilewright.frontends.library.dtypes import BOOL, INT64
 from tilewright.frontends.library.reductions import reduce, require_all
-from tilewright.frontends.library.sorting import scan
+from tilewright.frontends.library.sorting import scan, sort
 from tilewright.frontends.library.tensor import (
     Tensor,
     common_dtype,
@@ -139,3 +139,23 @@ def triangle(x: Tensor, diagonal: Dim, upper: bool) -> Tensor:
         return where(offset >= edge if upper else offset <= edge, element, 0)
 
     return compute(x.builder, x.shape, [(x, identity(x.rank))], body)
+
+
+def lexicographic_order(rows: Tensor) -> Tensor:
+    """The order that sorts the rows of a matrix, by one stable sort for each column."""
+    count, width = rows.shape
+
+    def refine(order: Tensor, column: Dim) -> Tensor:
+        keys = movement.select(rows.within(order.builder), 1, column)
+        return take(order, sort(take(keys, order, 0))[1], 0)
+
+    order = iota(rows.builder, (count,))
+    if width == 1:
+        return refine(order, 0)
+    (result,) = rows.builder.loop(
+        0,
+        width,
+        [order.value],
+        lambda inner, i, value: refine(Tensor(inner, value, INT64), width - 1 - i).value,
+    )
+    return order.with_value(result)

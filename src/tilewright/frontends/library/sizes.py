@@ -78,6 +78,8 @@ def may_stretch(size: Dim, target: Dim) -> bool:
     low, high = dims.bounds(size)
     if size == target or not low <= 1 <= high or _sources(size) == _sources(target):
         return False
+    if isinstance(size, Symbol) and dims.substitute(target, {size: 1}) == 1:
+        return False
     return _unclamped(size) != _unclamped(target)
 
 

@@ -171,3 +171,13 @@ def average_pool(
         return total.astype(sums.dtype)
 
     return (sums / compute(x.builder, sums.shape[lead:], [], divisor)).astype(x.dtype)
+
+
+def patches(x: Tensor, windows: Sequence[Window], filler: Operand = 0) -> Tensor:
+    """The elements of each window over the last axes, along one new axis at the end."""
+    rank, lead = x.rank, x.rank - len(windows)
+    x, counts, indices = slide(x, windows, filler, lead, rank)
+    shape = (*x.shape[:lead], *counts, *(w.size for w in windows))
+    return movement.merge_axes(
+        movement.remap(x, shape, (*LOOPS[:lead], *indices)), rank, len(shape)
+    )

@@ -1,0 +1,210 @@
+"""Ops that read, change or make shapes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.errors import ParseError
+from tilewright.frontends.library import creation, movement
+from tilewright.frontends.library.dtypes import FLOAT64, INT64
+from tilewright.frontends.library.elementwise import ceil
+from tilewright.frontends.library.reductions import require_all
+from tilewright.frontends.library.tensor import Tensor, compute, index
+from tilewright.frontends.onnx.node import Node, Rules
+from tilewright.frontends.onnx.scope import Scope
+from tilewright.ir import dims
+from tilewright.ir.dims import Dim
+from tilewright.ir.maps import LOOPS
+
+RULES = Rules()
+
+# Exporters write the largest i64, or a number near it, for "to the end".
+_UNBOUNDED = 2**62
+
+RULES["Size"] = lambda node: creation.from_dims(node.builder, [node[0].size]).reshape(())
+RULES["Concat"] = lambda node: movement.concat(node.tensors(), node.get("axis"))
+RULES["Unsqueeze"] = lambda node: movement.unsqueeze(node[0], node.ints(1))
+RULES["Expand"] = lambda node: movement.expand(node[0], node.sizes(1))
+RULES["Tile"] = lambda node: movement.tile(node[0], node.sizes(1))
+RULES["Transpose"] = lambda node: node[0].transpose(node.get("perm", range(node[0].rank)[::-1]))
+
+
+def _is_negative(dim: Dim) -> Dim:
+    """1 or 0, as an expression."""
+    return -dims.maximum(-1, dims.minimum(dim, 0))
+
+
+def _is_zero(dim: Dim) -> Dim:
+    return 1 - _is_negative(dim) - dims.minimum(1, dims.maximum(dim, 0))
+
+
+def _is_data(dim: Dim) -> bool:
+    return any(symbol.low < 0 for symbol in dims.symbols_of(dim))
+
+
+@RULES.add("Shape")
+def shape(node: Node) -> Tensor:
+    return creation.from_dims(node.builder, node[0].shape[node.get("start") : node.get("end")])
+
+
+@RULES.add("Reshape")
+def reshape(node: Node) -> Tensor:
+    x, wanted = node[0], node.dims(1)
+    if sum(size == -1 for size in wanted) > 1:
+        raise ParseError(f"the shape {wanted} has more than one -1")
+    if not node.get("allowzero"):
+        # A size that is computed from other sizes is 0 only for an empty tensor, and means 0.
+        wanted = [
+            size + _is_zero(size) * x.shape[axis]
+            if axis < x.rank and (size == 0 or _is_data(size))
+            else size
+            for axis, size in enumerate(wanted)
+        ]
+    inferred = [_is_negative(size) if _is_data(size) else int(size == -1) for size in wanted]
+    if any(flag != 0 for flag in inferred):
+        given = [
+            node.scope.size(size + 2 * flag) if _is_data(size) else size + 2 * flag
+            for size, flag in zip(wanted, inferred, strict=True)
+        ]
+        rest = _quotient(x.shape, given)
+        wanted = [size + flag * (rest - 1) for size, flag in zip(given, inferred, strict=True)]
+    return movement.checked_reshape(x, [node.scope.size(size) for size in wanted])
+
+
+def _quotient(above: Sequence[Dim], below: Sequence[Dim]) -> Dim:
+    """The quotient of two products, with their common factors cancelled first."""
+    numerators, denominators = list(above), []
+    for size in below:
+        if size in numerators:
+            numerators.remove(size)
+        else:
+            denominators.append(size)
+    return dims.product(numerators) // dims.product(denominators)
+
+
+@RULES.add("Flatten")
+def flatten(node: Node) -> Tensor:
+    x, axis = node[0], node.get("axis")
+    axis = axis if axis == x.rank else x.axis(axis)
+    return x.reshape((dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+
+
+@RULES.add("Squeeze")
+def squeeze(node: Node) -> Tensor:
+    x, axes = node[0], node.ints(1)
+    if not axes:
+        if any(not isinstance(size, int) and not dims.at_most(2, size) for size in x.shape):
+            raise node.scope.needs(x, "which axes have size 1", shape_only=True)
+        axes = [axis for axis, size in enumerate(x.shape) if size == 1]
+    return movement.squeeze(x, axes)
+
+
+def _from_start(position: Dim, size: Dim) -> Dim:
+    return position + _is_negative(position) * size
+
+
+def _slice_axis(scope: Scope, size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
+    """The first position and the number of elements."""
+    minimum = scope.context.facts.minimum
+
+    def clamp(position: Dim, low: int, high: Dim) -> Dim:
+        if isinstance(position, int) and abs(position) >= _UNBOUNDED:
+            return high if position > 0 else low
+        if dims.at_most(position, -1):
+            return dims.maximum(position + size, low)
+        return minimum(dims.maximum(_from_start(position, size), low), high)
+
+    if step < 0:
+        first = dims.minimum(clamp(start, 0, size - 1), size - 1)
+        span = first - clamp(end, -1, size - 1)
+    else:
+        # Clamping the start would not change the count, only make it harder to read.
+        plain = not isinstance(size, int) and not _is_data(start) and dims.at_most(0, start)
+        first = start if plain and dims.bounds(start)[0] < _UNBOUNDED else clamp(start, 0, size)
+        span = clamp(end, 0, size) - first
+    return first, scope.size(dims.ceildiv(dims.maximum(span, 0), abs(step)))
+
+
+@RULES.add("Slice")
+def slice_(node: Node) -> Tensor:
+    x, starts, ends = node[0], node.dims(1), node.dims(2)
+    axes = movement.distinct_axes(node.ints(3, range(len(starts))), x.rank)
+    offsets: list[Dim] = [0] * x.rank
+    sizes, strides = list(x.shape), [1] * x.rank
+    for axis, start, end, step in zip(
+        axes, starts, ends, node.ints(4, [1] * len(axes)), strict=True
+    ):
+        if step == 0:
+            raise ParseError("a step is 0")
+        strides[axis] = max(-(2**40), min(step, 2**40))
+        offsets[axis], sizes[axis] = _slice_axis(node.scope, sizes[axis], start, end, strides[axis])
+    if 0 in sizes:
+        return creation.full(node.builder, sizes, 0, x.dtype)
+    return movement.strided_slice(x, offsets, sizes, strides)
+
+
+@RULES.add("Split")
+def split(node: Node) -> tuple[Tensor, ...]:
+    x, count = node[0], len(node.outputs)
+    axis = x.axis(node.get("axis"))
+    if (given := node.optional(1)) is not None and given.size != 0:
+        sizes = node.sizes(1)
+    elif node.version < 18:
+        sizes = [x.shape[axis] // count] * count
+    else:
+        part = dims.ceildiv(x.shape[axis], count)
+        sizes = [part] * (count - 1) + [node.scope.size(x.shape[axis] - part * (count - 1))]
+    return tuple(movement.split(x, axis, sizes))
+
+
+@RULES.add("Pad")
+def pad(node: Node) -> Tensor:
+    x, amounts = node[0], node.dims(1)
+    axes = movement.distinct_axes(node.ints(3, range(x.rank)), x.rank)
+    low, high = (
+        [dict(zip(axes, side, strict=True)).get(axis, 0) for axis in range(x.rank)]
+        for side in (amounts[: len(axes)], amounts[len(axes) :])
+    )
+    sizes = [node.scope.size(a + n + b) for a, n, b in zip(low, x.shape, high, strict=True)]
+    borders: dict[str, movement.Border | None]
+    borders = {"constant": None, "edge": "edge", "reflect": "reflect", "wrap": "wrap"}
+    if border := node.choice("mode", borders):
+        return movement.pad_border(x, low, high, border).reshape(sizes)
+    value = node.optional(2)
+    return movement.pad(x, low, high, 0 if value is None or value.size == 0 else value).reshape(
+        sizes
+    )
+
+
+@RULES.add("ConstantOfShape")
+def constant_of_shape(node: Node) -> Tensor:
+    value = node.get("value", np.zeros(1, np.float32))
+    return creation.full(node.builder, node.sizes(0), value.reshape(()), value.dtype)
+
+
+@RULES.add("EyeLike")
+def eye_like(node: Node) -> Tensor:
+    (rows, columns), dtype = node[0].shape, node.dtype("dtype", node[0].dtype)
+    offset = LOOPS[1] - LOOPS[0]
+    return compute(
+        node.builder,
+        (rows, columns),
+        [],
+        lambda b: index(b, offset).equal(node.get("k")).astype(dtype),
+    )
+
+
+@RULES.add("Range")
+def range_(node: Node) -> Tensor:
+    start, limit, delta = (node[i].reshape(()).widened() for i in range(3))
+    steps = None if start.is_float else node.scope.known(delta)
+    if steps is not None and (step := int(steps)):
+        span = (node.dim(1) - node.dim(0)) * (1 if step > 0 else -1)
+        count = dims.ceildiv(dims.maximum(span, 0), abs(step))
+    else:
+        require_all(delta.unequal(0), "the step is 0")
+        low, high, stride = (x if x.is_float else x.astype(FLOAT64) for x in (start, limit, delta))
+        (count,) = node.scope.elements(ceil((high - low) / stride).astype(INT64))
+        count = dims.maximum(count, 0)
+    positions = creation.iota(node.builder, (node.scope.size(count),), 0, start.dtype)
+    return (start + positions * delta).astype(node[0].dtype)

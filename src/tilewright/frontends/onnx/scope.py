@@ -1,0 +1,146 @@
+"""The state of an import: what names stand for, and what is known about their contents."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import onnx
+
+from tilewright.errors import ParseError, UnsupportedError
+from tilewright.frontends.library.creation import constant
+from tilewright.frontends.library.dtypes import INT64
+from tilewright.frontends.library.folding import Folder, Unknown
+from tilewright.frontends.library.quantized import Quantized
+from tilewright.frontends.library.sizes import BroadcastBuilder, require_at_most
+from tilewright.frontends.library.tensor import Tensor
+from tilewright.frontends.onnx.facts import Facts
+from tilewright.frontends.onnx.loading import TensorReader
+from tilewright.frontends.onnx.signature import NeedsInputs
+from tilewright.ir import dims
+from tilewright.ir.clone import used_symbols, used_values
+from tilewright.ir.core import Value
+from tilewright.ir.dims import Dim, Expr, Symbol
+from tilewright.ir.maps import LOOPS
+from tilewright.ir.types import Array
+
+Item: TypeAlias = Tensor | list[Tensor] | None
+"""What a name stands for. Sequences and optionals exist only during the import."""
+
+_LARGEST_SIZE = 2**40
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all graphs of one import share."""
+
+    reader: TensorReader
+    functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+    facts: Facts
+    inputs: Mapping[Value, str]
+    run_graph: Callable[[Scope, onnx.GraphProto, Sequence[Item]], list[Item]]
+    folder: Folder = field(default_factory=Folder)
+    dequantized: dict[Value, Quantized] = field(default_factory=dict)
+    serials: Iterator[int] = field(default_factory=itertools.count)
+
+
+@dataclass(frozen=True)
+class Scope:
+    context: Context
+    builder: BroadcastBuilder
+    opsets: Mapping[str, int]
+    names: ChainMap[str, Item] = field(default_factory=ChainMap)
+    bound: dict[Unknown | Expr, Dim] = field(default_factory=dict)
+    """The symbols that were given to data, and to sizes computed from data."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """The attributes of the call, inside a function."""
+    callers: tuple[str, ...] = ()
+
+    def region(self) -> Scope:
+        """A scope for a branch or a loop's body, with a builder of its own."""
+        builder = BroadcastBuilder(self.builder.origin, dict(self.builder.broadcasts))
+        return replace(self, builder=builder, bound=dict(self.bound))
+
+    def run(self, graph: onnx.GraphProto, inputs: Sequence[Item] = ()) -> list[Item]:
+        return self.context.run_graph(replace(self, names=self.names.new_child()), graph, inputs)
+
+    def lookup(self, name: str) -> Item:
+        if name not in self.names:
+            raise ParseError(f"{name!r} is not defined by any input, initializer or node")
+        item = self.names[name]
+        if isinstance(item, list):
+            return [x.within(self.builder) for x in item]
+        return item if item is None or item.builder is self.builder else item.within(self.builder)
+
+    def constant(self, array: Array, name: str = "constant") -> Tensor:
+        # Subgraphs and functions may use one name for different weights.
+        return constant(self.builder, array, f"{name}#{next(self.context.serials)}")
+
+    def known(self, x: Tensor) -> Array | None:
+        """The elements of `x`, if they are the same in every run."""
+        array = self.context.folder.contents(x.value)
+        return None if array is None or array.dtype == object else array.view(x.dtype)
+
+    def static(self, x: Tensor, what: str) -> Array:
+        array = self.known(x)
+        if array is None:
+            raise self.needs(x, what)
+        return array
+
+    def needs(self, x: Tensor, what: str, shape_only: bool = False) -> UnsupportedError:
+        """The refusal for when a rank or an axis depends on `x`, or just on its shape."""
+        inputs = self.context.inputs
+        seen, pending = {x.value}, [x.value]
+        symbols = set(dims.symbols_of(*x.shape))
+        while pending and not (shape_only and symbols <= _symbols_of_inputs(inputs)):
+            if op := pending.pop().op:
+                symbols |= used_symbols(op).difference(LOOPS)
+                fresh = set(used_values(op)) - seen
+                seen |= fresh
+                pending += fresh
+        values = [name for value, name in inputs.items() if value in seen]
+        shapes = [name for value, name in inputs.items() if symbols & dims.symbols_of(*value.shape)]
+        if shape_only and symbols <= _symbols_of_inputs(inputs):
+            values = []
+        message = f"{what} must be known at compile time"
+        if not values and not shapes:
+            return UnsupportedError(message)
+        return NeedsInputs(f"{message}, but depends on {values + shapes}", values, shapes)
+
+    def elements(self, x: Tensor) -> list[Dim]:
+        """The elements of a small tensor as expressions. One that is data gets a symbol."""
+        if not isinstance(x.size, int):
+            raise self.needs(x, "the length of a shape", shape_only=True)
+        flat = x.astype(INT64).reshape((x.size,))
+        array = self.context.folder.contents(flat.value)
+        items = (
+            [Unknown(flat.value, (i,)) for i in range(x.size)] if array is None else array.tolist()
+        )
+        for item in items:
+            if isinstance(item, Unknown) and item not in self.bound:
+                number = (
+                    self.builder.extract(item.value, item.position)
+                    if item.value.type is not item.value.element
+                    else item.value
+                )
+                self.bound[item] = self.builder.bind(number, Symbol("value", -math.inf))
+        return [self.bound[item] if isinstance(item, Unknown) else item for item in items]
+
+    def size(self, dim: Dim) -> Dim:
+        """An expression that is about to be used as a size, checked not to be negative."""
+        if isinstance(dim, Expr) and dim in self.bound:
+            return self.bound[dim]
+        require_at_most(self.builder, 0, dim, f"the size {dim} is negative")
+        if isinstance(dim, int) or all(symbol.low >= 0 for symbol in dim.symbols):
+            return dim
+        require_at_most(self.builder, dim, _LARGEST_SIZE, "a size is too large")
+        self.bound[dim] = self.builder.bind(self.builder.dim(dim), Symbol("size"))
+        return self.bound[dim]
+
+
+def _symbols_of_inputs(inputs: Mapping[Value, str]) -> frozenset[Symbol]:
+    return dims.symbols_of(*(size for value in inputs for size in value.shape))

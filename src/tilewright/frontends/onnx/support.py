@@ -1,0 +1,71 @@
+"""Finds every op of a model that has neither a rule nor a function body, before any is imported."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+import onnx
+from onnx import defs
+
+from tilewright.errors import UnsupportedError
+from tilewright.frontends.onnx.rules import RULES
+from tilewright.frontends.onnx.schemas import OLDEST_OPSET, defining_schema, find_schema
+
+_NODES_NAMED = 5
+
+
+def domain_of(proto: onnx.NodeProto | onnx.OperatorSetIdProto | onnx.FunctionProto) -> str:
+    return "" if proto.domain == "ai.onnx" else str(proto.domain)
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in owner.opset_import}
+
+
+def label(proto: onnx.NodeProto) -> str:
+    """A node's name, or failing that its first output's."""
+    return str(proto.name or next(filter(None, proto.output), proto.op_type))
+
+
+def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Each node, and the nodes of its subgraphs."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from walk(attribute.g.node)
+
+
+def is_supported(domain: str, op: str, opset: int) -> bool:
+    if op in RULES.get(domain, ()):
+        return True
+    schema = find_schema(domain, op, opset)
+    return schema is not None and defining_schema(schema) is not None
+
+
+def check_support(
+    model: onnx.ModelProto, functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+) -> None:
+    opsets = opsets_of(model)
+    newest = defs.onnx_opset_version()
+    if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
+        raise UnsupportedError(
+            f"the model has opset {opsets['']}, but only {OLDEST_OPSET} to {newest} are supported"
+        )
+    missing: dict[str, list[str]] = defaultdict(list)
+    unvisited, pending = dict(functions), [(model.graph.node, opsets)]
+    while pending:
+        nodes, versions = pending.pop()
+        for node in walk(nodes):
+            domain = domain_of(node)
+            key = (domain, node.op_type, node.overload)
+            if called := unvisited.pop(key, None):
+                pending.append((called.node, opsets | opsets_of(called)))
+            elif key not in functions and not is_supported(*key[:2], versions.get(domain, 1)):
+                missing[f"{domain}.{node.op_type}".lstrip(".")].append(repr(label(node)))
+    if missing:
+        lines = (
+            f"\n  {ascii(op)[1:-1]}: {', '.join(nodes[:_NODES_NAMED])}"
+            + (f" and {len(nodes) - _NODES_NAMED} more" if nodes[_NODES_NAMED:] else "")
+            for op, nodes in sorted(missing.items())
+        )
+        raise UnsupportedError("these ops are not supported (with their nodes):" + "".join(lines))
