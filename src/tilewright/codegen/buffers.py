@@ -1,5 +1,7 @@
 """Shorthand for building loops over buffers."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 

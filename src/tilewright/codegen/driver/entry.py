@@ -9,7 +9,7 @@ from tilewright.errors import UnsupportedError
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.control import Assert
-from tilewright.ir.core import Function, Port, Value
+from tilewright.ir.core import Function, Value
 from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.fingerprint import fingerprint
 from tilewright.ir.tensor import Parameter
@@ -22,22 +22,18 @@ def parameters_of(function: Function) -> dict[Hashable, Parameter]:
     return {fingerprint(op): op for op in function.body.walk() if isinstance(op, Parameter)}
 
 
-def named_ports(ports: Sequence[Port], count: int, stem: str) -> Sequence[Port]:
-    return ports or [Port(f"{stem}{position}") for position in range(count)]
-
-
 def read_inputs(b: Builder, function: Function, table: Value) -> tuple[list[Value], set[Symbol]]:
     """A buffer or a scalar for each argument, and the symbols that their shapes bind."""
-    arguments = function.body.arguments
     values = []
     axes: list[tuple[Dim, Value, str]] = []
-    for position, port in enumerate(named_ports(function.inputs, len(arguments), "input")):
-        argument, record = arguments[position], record_in(b, table, position)
+    for position, argument in enumerate(function.body.arguments):
+        name = function.inputs[position].name if function.inputs else position
+        record = record_in(b, table, position)
         data = follow(b, record, abi.Buffer.DATA.value, buffer_type(argument.type))
         values.append(data if isinstance(argument.type, TensorType) else load(b, data, 0))
         shape = follow(b, record, abi.Buffer.SHAPE.value)
         for axis, size in enumerate(argument.shape):
-            place = f"{abi.INPUT_FAULT}axis {axis} of {port.name!r}"
+            place = f"{abi.INPUT_FAULT}axis {axis} of {name!r}"
             axes.append((size, load(b, shape, axis), place))
     bound: set[Symbol] = set()
     for size, found, place in sorted(axes, key=lambda axis: not isinstance(axis[0], Symbol)):

@@ -1,0 +1,179 @@
+"""Takes an imported module to an artifact. Each step is done when it is first asked for."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+
+from tilewright import pipeline, targets
+from tilewright.api.importing import detach_dependencies, import_module
+from tilewright.api.request import Request
+from tilewright.codegen.driver.entry import parameters_of
+from tilewright.codegen.driver.outline import kernels_of
+from tilewright.codegen.driver.records import SCRATCH_COUNT
+from tilewright.codegen.link import compile_object
+from tilewright.codegen.llvm import emit_llvm
+from tilewright.errors import InputError
+from tilewright.ir import dims
+from tilewright.ir.core import Module, Port, Value
+from tilewright.ir.tensor import Parameter
+from tilewright.pipeline import Options
+from tilewright.runtime import abi
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.cache import KEY, Cache
+from tilewright.runtime.memory import Array, Block
+from tilewright.runtime.model import Model
+from tilewright.runtime.signature import TensorSpec
+
+Observer = Callable[[str, Module], None]
+
+
+def build_artifact(request: Request, threads: int | None = None) -> Artifact:
+    """Compile, and leave the result in the cache."""
+    options = options_of(request)
+    module, files = detach_dependencies(import_module(request), request.source)
+    artifact = Build(module, options, request.observe).artifact(threads=threads)
+    if request.key is None:
+        return artifact
+    keyed = replace(artifact, metadata={**artifact.metadata, KEY: request.key}, dependencies=files)
+    # A file that changed meanwhile would file one model under the hash of another.
+    path = request.source.path
+    if path is None or (request.has_files({path.name: (request.digest or b"").hex(), **files})):
+        Cache.from_environment().store(keyed)
+    return artifact
+
+
+def options_of(request: Request) -> Options:
+    return Options(
+        targets.find_target(request.target),
+        fast_math=bool(request.fast_math),
+        precision=request.precision,
+        disabled=request.disabled,
+    )
+
+
+class Build:
+    """`start` is the first phase to run, for a module that has been through the earlier ones."""
+
+    def __init__(
+        self,
+        module: Module,
+        options: Options,
+        observe: Observer | None = None,
+        start: str | None = None,
+    ) -> None:
+        self.module, self.options, self._observe, self._start = module, options, observe, start
+
+    @cached_property
+    def scheduled(self) -> Module:
+        """The last form on tensors. `kernels_of` its `main` are what `time_kernels` times."""
+        if self._start == "loops":
+            return self.module
+        return pipeline.lower(
+            self.module, self.options, start=self._start, stop="schedule", observe=self._observe
+        )
+
+    @cached_property
+    def lowered(self) -> Module:
+        """`main` alone, on buffers. The weights that it takes are packed already."""
+        alone = Module((self.scheduled["main"],))
+        return pipeline.lower(alone, self.options, start="loops", observe=self._observe)
+
+    @cached_property
+    def llvm(self) -> str:
+        return emit_llvm(self.lowered, self.options.target)
+
+    def artifact(
+        self, weights: Mapping[str, Array] | None = None, threads: int | None = None
+    ) -> Artifact:
+        """`weights` replace the parameters of those names. A second call compiles nothing."""
+        parameters = list(parameters_of(self.scheduled["main"]).values())
+        sizes = [_byte_count(op) for op in parameters]
+        *offsets, total = accumulate((n + -n % abi.ALIGNMENT for n in sizes), initial=0)
+        bare = self._bare
+        image = Block(total).array((total,), np.dtype(np.uint8))
+        packed: dict[str, Array] = {}
+        for op, offset, size in zip(parameters, offsets, sizes, strict=True):
+            place = image[offset : offset + size]
+            if op.array is None:
+                packed[op.name] = place
+            else:
+                place[:] = _contents(op, weights or {})
+        if packed:
+            self._pack(packed, weights or {}, threads)
+        return replace(bare, offsets=tuple(offsets), weights=image)
+
+    @cached_property
+    def _bare(self) -> Artifact:
+        """The artifact, but for its weights."""
+        main, target = self.scheduled["main"], self.options.target
+        text = self.llvm
+        return Artifact(
+            target=target.name,
+            machine=target.triple.split("-")[0],
+            features=tuple(sorted(target.features)),
+            inputs=_specs(main.inputs, main.body.arguments),
+            outputs=_specs(main.outputs, main.body.results),
+            scratch=int(self.lowered.metadata[SCRATCH_COUNT]),
+            kernels=tuple(tuple(map(str, op.origin)) for op in kernels_of(main)),
+            code=_interruptibly(lambda: compile_object(text, target)),
+            metadata=dict(self.module.metadata),
+        )
+
+    @cached_property
+    def _prepare(self) -> "Build":
+        """`prepare` runs here and now, whatever CPU the model is for."""
+        function = replace(self.scheduled["prepare"], name="main")
+        options = replace(self.options, target=targets.host())
+        return Build(Module((function,)), options, start="loops")
+
+    def _pack(
+        self, places: Mapping[str, Array], weights: Mapping[str, Array], threads: int | None
+    ) -> None:
+        build = self._prepare
+        sources = [_contents(op, weights) for op in parameters_of(build.module["main"]).values()]
+        model = Model(build._bare, threads, sources)
+        model.run_into([places.get(spec.name) for spec in model.outputs])
+
+
+def _specs(ports: Sequence[Port], values: Sequence[Value]) -> tuple[TensorSpec, ...]:
+    return tuple(
+        TensorSpec(
+            port.name,
+            tuple(size if isinstance(size, int) else str(size) for size in value.shape),
+            value.element.dtype(port.unsigned),
+        )
+        for port, value in zip(ports, values, strict=True)
+    )
+
+
+def _byte_count(op: Parameter) -> int:
+    return dims.evaluate(dims.product(op.result.shape), {}) * op.result.element.bytes
+
+
+def _contents(op: Parameter, weights: Mapping[str, Array]) -> Array:
+    """The bytes of a parameter, in row-major order and aligned to its element."""
+    array = weights.get(op.name, op.array)
+    if array is None:
+        raise InputError(f"the module holds no value for the weight {op.name!r}")
+    if array.nbytes != _byte_count(op) or array.itemsize != op.result.element.bytes:
+        raise InputError(f"weight {op.name!r} is {array.dtype}{array.shape}, not {op.result.type}")
+    return np.require(array, requirements="CA").reshape(-1).view(np.uint8)
+
+
+def _interruptibly(work: Callable[[], bytes]) -> bytes:
+    """LLVM does not return to Python for seconds at a time, so Ctrl-C must not wait for it."""
+    outcome: Future[bytes] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="tilewright-llvm", daemon=True).start()
+    return outcome.result()
