@@ -3,7 +3,7 @@
 A `Dim` is an `int` or an `Expr`. An `Expr` is a polynomial in canonical form, so expressions that
 are equal by the ring laws compare equal. Its variables, the atoms, are symbols and the four
 operations that a polynomial cannot hold: floor division, modulo, minimum and maximum.
-Division by zero gives zero, and `x % 0` is `x`.
+Division by zero gives zero, and `x % 0` is `x`; but `(a * b) // b` is `a` whatever `b` is.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any, Literal, TypeAlias
 
-Dim: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Operation: TypeAlias = Literal["floordiv", "mod", "min", "max"]
 
@@ -88,6 +87,9 @@ class Expr:
             for atoms, factor in self.terms
         ]
         return " + ".join(parts).replace("+ -", "- ")
+
+
+Dim: TypeAlias = int | Expr
 
 
 class Atom(Expr):

@@ -8,27 +8,43 @@ from tilewright.ir.dims import Dim
 
 @dataclass(frozen=True, slots=True)
 class StageSchedule:
-    """How one generic of a kernel runs within a workgroup. Loops are named by position."""
+    """How one generic of a kernel runs within a workgroup.
+
+    Loops are named by position, after those that run through memory as one are merged.
+    """
 
     order: tuple[int, ...]
-    """The parallel loops, outermost first."""
-    registers: tuple[int, ...]
-    """For each loop, how many of its points one register tile holds."""
+    """Outermost first. The reduction loops run inside the parallel ones."""
+    unroll: tuple[int, ...]
+    """For each loop, how many points or vectors of it one register tile holds."""
     vector: int | None = None
     """The loop that runs across the lanes."""
     lanes: int = 1
+    parts: int = 1
+    """How many accumulators share the unrolled steps of the innermost reduction loop."""
+    block: int = 0
+    """How many steps a sum takes before it starts afresh, to bound its error; 0 for all."""
     depth: int = 0
-    """How many steps of the outermost reduction loop run per pass over the result; 0 for all."""
+    """How many points of the first reduction loop one pass over the results takes; 0 for all."""
+    panel: int = 0
+    """How many parallel loops stay outside those passes."""
     prefetch: int | None = None
-    """The input whose next panel is fetched while this one is used."""
+    """The packed input whose next panel is fetched while this one is in use."""
+    epilogue: bool = False
+    """Whether the next stage runs on this one's results while they are in registers."""
+    streaming: bool = False
+    """Whether the results go past the caches."""
 
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
     workgroup: tuple[Dim, ...]
     """The tile of each of the kernel's shared loops."""
+    grid: tuple[int, ...]
+    """The order of the shared loops, outermost first."""
     stages: tuple[StageSchedule, ...]
-    threaded: bool = True
+    threaded: Dim = 1
+    """The workgroups stay on the calling thread unless this is positive."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,6 +10,7 @@ from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.kernel import Kernel
 from tilewright.ir.maps import LOOPS
 from tilewright.ir.memory import WORKERS, Forall
+from tilewright.ir.nest import Parallel, Reduce, Tile
 from tilewright.ir.scalar import Bind
 from tilewright.ir.signatures import Violation, check_op, expect, expect_fit
 from tilewright.ir.tensor import Generic
@@ -75,6 +76,10 @@ class _Scope:
                 bound = (op.index,)
             case Forall():
                 bound = (op.index, op.worker)
+            case Parallel() | Reduce():
+                bound = [loop.index for loop in op.loops]
+            case Tile():
+                bound = (*op.indices, op.lane)
             case Bind():
                 expect(op.symbol not in self.symbols, f"{op.symbol} is already bound")
                 self.symbols.add(op.symbol)

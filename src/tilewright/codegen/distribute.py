@@ -1,0 +1,244 @@
+"""Spreads each kernel over a grid of workgroups, and writes its stages as nests over scalars.
+
+before:  launch { c[m, n] += a[m, k] * b[k, n];  y[m, n] = relu(c[m, n]) }
+after:   forall workgroup { parallel m, n in its tile { store relu(reduce k { ... }) } }
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tilewright.codegen.stages import Axis, Nests, Stage, epilogue_point, find_nests, new_axis
+from tilewright.codegen.storage import Storage, Window, lower_extract
+from tilewright.ir import dims
+from tilewright.ir.builder import Builder, build_block
+from tilewright.ir.clone import clone, count_uses
+from tilewright.ir.core import Block, Module, Op, Value
+from tilewright.ir.dims import Dim, Symbol
+from tilewright.ir.kernel import Launch, Schedule, StageSchedule
+from tilewright.ir.maps import LOOPS, Map, compose
+from tilewright.ir.memory import Forall, Prefetch
+from tilewright.ir.nest import Loop, Parallel, Reduce
+from tilewright.ir.rewrite import Rewrite, Rewriter, prune, rewrite
+from tilewright.ir.scalar import Arith, DimValue, Extract
+from tilewright.ir.tensor import Generic
+from tilewright.targets import CACHE_LINE
+from tilewright.transforms.fuse.kernels import is_regular
+
+_NOTHING = Block((), (), ())
+
+
+def distribute(module: Module) -> Module:
+    def rule(b: Rewriter, op: Op) -> Rewrite:
+        if not isinstance(op, Launch):
+            return None
+        assert op.schedule is not None
+        _distribute(b, find_nests(op), op.schedule)
+        return ()
+
+    return rewrite(module, rule)
+
+
+def _distribute(b: Builder, nests: Nests, schedule: Schedule) -> None:
+    index, worker = Symbol("workgroup"), Symbol("worker")
+    body = Builder(b.origin)
+    windows: dict[Axis, Window] = {}
+    count: Dim = 1
+    for position in reversed(schedule.grid):
+        axis, tile = nests.shared[position], schedule.workgroup[position]
+        if dims.at_most(axis.extent, tile):
+            windows[axis] = Window(0, axis.extent, axis.extent)
+            continue
+        tiles = dims.ceildiv(axis.extent, tile)
+        coordinate = Symbol("g", 0, max(dims.bounds(tiles)[1] - 1, 0))
+        body.bind(body.dim(index // count % tiles), coordinate)
+        size = tile
+        if dims.divide_exactly(axis.extent, tile) is None:
+            rest = dims.minimum(tile, axis.extent - coordinate * tile)
+            size = body.bind(body.dim(rest), Symbol("size", 1, dims.bounds(tile)[1]))
+        windows[axis] = Window(coordinate * tile, size, dims.minimum(tile, axis.extent))
+        count *= tiles
+    storage = Storage(nests, windows)
+    absorbed = False
+    for position, (stage, plan) in enumerate(zip(nests.stages, schedule.stages, strict=True)):
+        if absorbed:
+            absorbed = False
+            continue
+        absorbed = plan.epilogue
+        last = nests.stages[position + absorbed].op
+        for result in last.results:
+            if nests.is_scratch(result):
+                storage.allocate(body, result)
+        body.origin = stage.op.origin
+        if is_regular(stage.op):
+            _Nest(storage, stage, plan, windows).emit(body, last if absorbed else None)
+        else:
+            _update_in_place(body, storage, stage)
+    b.emit(Forall, (), (), index, worker, count, schedule.threaded, body.finish((), ()))
+
+
+class _Nest:
+    """One stage over one workgroup's windows."""
+
+    def __init__(
+        self, storage: Storage, stage: Stage, plan: StageSchedule, windows: Mapping[Axis, Window]
+    ) -> None:
+        self.storage, self.stage, self.plan = storage, stage, plan
+        self.loops: dict[Axis, Loop] = {}
+        self.at: dict[Symbol, Dim] = {}
+        for position in plan.order:
+            axis = stage.axes[position]
+            window = windows.get(axis, Window(0, axis.extent, axis.extent))
+            index = new_axis(window.limit, axis.reduction).index
+            lanes = plan.lanes if position == plan.vector else 1
+            loop = Loop(index, window.size, window.limit, plan.unroll[position], lanes)
+            if isinstance(axis.extent, int) and window.start % loop.step == 0:
+                loop = replace(loop, tail=axis.extent % loop.step)
+            self.loops[axis] = loop
+            self.at[axis.index] = window.start + index
+        self.body = _Body(storage, self.at, {axis.index: axis.extent for axis in stage.axes})
+
+    def emit(self, b: Builder, epilogue: Generic | None) -> None:
+        op, point = self.stage.op, self.stage.point
+        inner = Builder(b.origin)
+        values = self.body.read_inits(inner, op, point)
+        if any(axis.reduction for axis in self.loops):
+            values = self._reduce(inner, values)
+        else:
+            values = self.body.compute(inner, op, point, values)
+        if epilogue is not None:
+            held = dict(zip(op.results, values, strict=True))
+            op, point = epilogue, epilogue_point(self.stage, epilogue)
+            values = self.body.compute(
+                inner, op, point, self.body.read_inits(inner, op, point), held
+            )
+        for value, result, indices in zip(values, op.results, op.result_maps, strict=True):
+            indices = compose(indices, point)
+            self.storage.write(inner, value, result, indices, self.at, self.plan.streaming)
+        body = prune(inner.finish((), ()))
+        b.emit(Parallel, (), (), self._loops(False), self.plan.depth, self.plan.panel, body)
+
+    def _loops(self, reduction: bool) -> tuple[Loop, ...]:
+        return tuple(loop for axis, loop in self.loops.items() if axis.reduction == reduction)
+
+    def _reduce(self, b: Builder, inits: Sequence[Value]) -> Sequence[Value]:
+        def step(inner: Builder, *accumulators: Value) -> Sequence[Value]:
+            if self.plan.prefetch is not None:
+                self._prefetch(inner, self.plan.prefetch)
+            return self.body.compute(inner, self.stage.op, self.stage.point, accumulators)
+
+        types = [init.type for init in inits]
+        body = prune(build_block(types, step, b.origin))
+        attributes = self._loops(True), self.plan.parts, self.plan.block
+        if (combiner := self.stage.combiner) is None:
+            return b.emit(Reduce, inits, types, *attributes, (), body, _NOTHING, _NOTHING)
+        regions = body, combiner.merge, combiner.apply
+        return b.emit(Reduce, inits, types, *attributes, combiner.identities, *regions)
+
+    def _prefetch(self, b: Builder, position: int) -> None:
+        """Each row of register tiles fetches its share of the block that follows this one."""
+        op, plan = self.stage.op, self.plan
+        value, indices = op.inputs[position], op.input_maps[position]
+        assert indices is not None and plan.vector is not None
+        columns = self.loops[self.stage.axes[plan.vector]]
+        first, *others = self._loops(True)
+        depth = plan.depth or first.extent
+        offset = self.storage.offset(value, compose(indices, self.stage.point), self.at)
+        corner: dict[Symbol, Dim] = {loop.index: 0 for loop in (first, *others)}
+        corner[columns.index] = columns.index // columns.step * columns.step
+        steps, step = depth, first.index
+        if plan.depth:
+            corner[first.index], step = first.index // depth * depth, first.index % depth
+        for loop in others:
+            steps, step = steps * loop.extent, step * loop.extent + loop.index
+        rows: Dim = 1
+        row: Dim = 0
+        for loop in self._loops(False)[plan.panel :]:
+            tiles = dims.ceildiv(loop.limit, loop.step)
+            rows, row = rows * tiles, row * tiles + loop.index // loop.step
+        share = dims.minimum(dims.ceildiv(columns.step, rows), CACHE_LINE // value.element.bytes)
+        ahead = (
+            dims.substitute(offset, corner) + steps * columns.step + (row * steps + step) * share
+        )
+        b.emit(Prefetch, [self.storage.buffer(value)], (), ahead, 2)
+
+
+@dataclass(frozen=True)
+class _Body:
+    """Writes a generic's body as loads and scalar ops."""
+
+    storage: Storage
+    at: Mapping[Symbol, Dim]
+    extents: Mapping[Symbol, Dim]
+
+    def read_inits(self, b: Builder, op: Generic, point: Map) -> Sequence[Value]:
+        pairs = zip(op.inits, op.result_maps, strict=True)
+        return [self.storage.read(b, init, compose(m, point), self.at) for init, m in pairs]
+
+    def compute(
+        self,
+        b: Builder,
+        op: Generic,
+        point: Map,
+        accumulators: Sequence[Value],
+        held: Mapping[Value, Value] | None = None,
+    ) -> Sequence[Value]:
+        values = dict(zip(op.body.arguments[op.input_count :], accumulators, strict=True))
+        tables = {}
+        for argument, value, indices in zip(op.body.arguments, op.inputs, op.maps, strict=False):
+            if indices is None:
+                tables[argument] = value
+            elif held and value in held:
+                values[argument] = held[value]
+            else:
+                values[argument] = self.storage.read(b, value, compose(indices, point), self.at)
+        # The body is first written over the axes, whose ranges let `lower_extract` drop checks.
+        over_axes = Builder(b.origin)
+        loops = dict(zip(LOOPS, point, strict=False))
+        uses = count_uses(op.body)
+        for inner in op.body.ops:
+            copy = clone(inner, values, loops if isinstance(inner, DimValue) else None)
+            if isinstance(copy, Extract):
+                table = tables[inner.operands[0]]
+                buffer = self.storage.buffer(table)
+                values[inner.result] = lower_extract(
+                    over_axes, copy, buffer, table.shape, self.extents
+                )
+            elif factors := _fused_factors(inner, uses):
+                values[inner.result] = over_axes.arith("fma", *(values[x] for x in factors))
+            else:
+                over_axes.append(copy)
+        moved: dict[Value, Value] = {}
+        for inner in over_axes.ops:
+            b.append(clone(inner, moved, self.at))
+        return [moved.get(values[result], values[result]) for result in op.body.results]
+
+
+def _fused_factors(op: Op, uses: Mapping[Value, int]) -> tuple[Value, ...]:
+    """The operands of the fused multiply-add that can stand for `op`, if there is one."""
+    if isinstance(op, Arith) and op.name == "addf":
+        for product, addend in (op.operands, op.operands[::-1]):
+            if isinstance(product.op, Arith) and product.op.name == "mulf" and uses[product] == 1:
+                return *product.op.operands, addend
+    return ()
+
+
+def _update_in_place(b: Builder, storage: Storage, stage: Stage) -> None:
+    """A generic whose results are indexed irregularly: copy the inits, then run it in order."""
+    op = stage.op
+    for init, result in zip(op.inits, op.results, strict=True):
+        axes = [new_axis(size) for size in result.shape]
+        indices = [axis.index for axis in axes]
+        inner = Builder(b.origin)
+        storage.write(inner, storage.read(inner, init, indices, {}), result, indices, {})
+        b.emit(Parallel, (), (), _plain(axes), 0, 0, inner.finish((), ()))
+    inner = Builder(b.origin)
+    places = [(r, compose(m, stage.point)) for r, m in zip(op.results, op.result_maps, strict=True)]
+    currents = [storage.read(inner, result, indices, {}) for result, indices in places]
+    values = _Body(storage, {}, {}).compute(inner, op, stage.point, currents)
+    for value, (result, place) in zip(values, places, strict=True):
+        storage.write(inner, value, result, place, {})
+    b.emit(Parallel, (), (), _plain(stage.axes), 0, 0, inner.finish((), ()))
+
+
+def _plain(axes: Sequence[Axis]) -> tuple[Loop, ...]:
+    return tuple(Loop(axis.index, axis.extent, axis.extent) for axis in axes)

@@ -1,0 +1,172 @@
+"""Where each tensor of a kernel lives while one workgroup runs, and how a body reads it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright.codegen.stages import Axis, Nests, linearize
+from tilewright.ir import dims
+from tilewright.ir.builder import Builder
+from tilewright.ir.clone import clone
+from tilewright.ir.core import Op, Value
+from tilewright.ir.dims import Dim, Symbol
+from tilewright.ir.maps import compose
+from tilewright.ir.memory import Alloc, Load, LoadAt, Store, View
+from tilewright.ir.scalar import Constant, DimValue, Extract
+from tilewright.ir.tensor import Empty, Fill, Insert
+from tilewright.ir.types import BufferType, TensorType
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """One workgroup's part of a shared loop."""
+
+    start: Dim
+    size: Dim
+    limit: Dim
+
+
+class Storage:
+    """Offsets are in terms of the stages' axes, which count from the start of the whole loop."""
+
+    def __init__(self, nests: Nests, windows: Mapping[Axis, Window]) -> None:
+        self._nests, self._windows = nests, windows
+        body, operands = nests.kernel.body, nests.kernel.operands
+        self._buffers = dict(zip((*body.arguments, *body.results), operands, strict=True))
+        for op in reversed(body.ops):
+            if isinstance(op, Insert):
+                source, into = op.operands
+                self._buffers[source] = self._buffers[op.result]
+                if isinstance(into.op, Insert):
+                    self._buffers[into] = self._buffers[op.result]
+        self._tiled_axes: dict[Value, list[Axis | None]] = {}
+
+    def allocate(self, b: Builder, value: Value) -> None:
+        """Make room for one workgroup's tile of a value that passes between stages."""
+        stage = next(stage for stage in self._nests.stages if stage.op is value.op)
+        self._tiled_axes[value] = [
+            next((axis for axis in self._windows if axis.index in dims.symbols_of(index)), None)
+            for index in compose(stage.op.result_maps[value.position], stage.point)
+        ]
+        size = dims.product(size for _, size in self._tile_of(value, value.shape))
+        self._buffers[value] = b.value(Alloc, (), BufferType(value.element), size, "arena")
+
+    def read(
+        self, b: Builder, value: Value, indices: Sequence[Dim], at: Mapping[Symbol, Dim]
+    ) -> Value:
+        """One element. `at` gives each axis in terms of the nest's own loops."""
+        match value.op:
+            case Constant() as constant:
+                return b.append(clone(constant, {}))[0]
+            case Fill(operands=(scalar,)):
+                return self.read(b, scalar, (), at)
+            case Empty():
+                return b.constant(0, value.element)
+        if not isinstance(value.type, TensorType):
+            return self._buffers[value]
+        return b.value(Load, [self._buffers[value]], value.element, self.offset(value, indices, at))
+
+    def write(
+        self,
+        b: Builder,
+        element: Value,
+        value: Value,
+        indices: Sequence[Dim],
+        at: Mapping[Symbol, Dim],
+        streaming: bool = False,
+    ) -> None:
+        offset = self.offset(value, indices, at)
+        b.emit(Store, [element, self._buffers[value]], (), offset, streaming)
+
+    def buffer(self, value: Value) -> Value:
+        return self._buffers[value]
+
+    def offset(self, value: Value, indices: Sequence[Dim], at: Mapping[Symbol, Dim]) -> Dim:
+        if value not in self._tiled_axes:
+            return dims.substitute(self._nests.offset(value, indices), at)
+        tile = self._tile_of(value, indices)
+        return dims.substitute(linearize([i for i, _ in tile], [n for _, n in tile]), at)
+
+    def _tile_of(self, value: Value, indices: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
+        """Index and size of each axis of a scratch tile. Axes of merged loops become one."""
+        tile: dict[object, tuple[Dim, Dim]] = {}
+        for position, axis in enumerate(self._tiled_axes[value]):
+            if axis is None:
+                tile[position] = indices[position], value.shape[position]
+            else:
+                tile[axis] = axis.index - self._windows[axis].start, self._windows[axis].limit
+        return list(tile.values())
+
+
+def lower_extract(
+    b: Builder, op: Extract, buffer: Value, shape: Sequence[Dim], extents: Mapping[Symbol, Dim]
+) -> Value:
+    """Read a table without leaving it. `op.operands` after the first are already lowered.
+
+    What an index owes to the loops stays an expression, so that it can become a vector load.
+    """
+    element = op.result.element
+    indices, fallback = op.operands[1 : 1 + len(shape)], op.operands[1 + len(shape) :]
+    affine: Dim = 0
+    computed: list[Value] = []
+    inside: list[Value] = []
+    for axis, (index, size) in enumerate(zip(indices, shape, strict=True)):
+        stride = dims.product(shape[axis + 1 :])
+        known = _known_index(index.op)
+        if known is not None and _within(known, size, extents):
+            affine += known * stride
+            continue
+        if fallback:
+            inside.append(b.compare("ult", index, b.dim(size)))
+        elif not dims.at_most(1, size):
+            inside.append(b.compare("sgt", b.dim(size), 0))
+        if known is not None:
+            affine += (
+                known if fallback else dims.maximum(dims.minimum(known, size - 1), 0)
+            ) * stride
+            continue
+        if not fallback:
+            index = b.arith("maxsi", b.arith("minsi", index, b.dim(size - 1)), 0)
+        computed.append(index if stride == 1 else b.arith("muli", index, b.dim(stride)))
+    mask = [_fold(b, "andi", inside)] if inside else []
+    if computed:
+        view = b.value(View, [buffer], buffer.type, affine)
+        loaded = b.value(LoadAt, [view, _fold(b, "addi", computed), *mask], element)
+    else:
+        loaded = b.value(Load, [buffer, *mask], element, affine)
+    if not (mask and fallback) or _is_zero(fallback[0].op):
+        return loaded
+    return b.select(mask[0], loaded, fallback[0])
+
+
+def _known_index(op: Op | None) -> Dim | None:
+    match op:
+        case DimValue(dim=dim):
+            return dim
+        case Constant(value=value):
+            return int(value)
+    return None
+
+
+def _within(index: Dim, size: Dim, extents: Mapping[Symbol, Dim]) -> bool:
+    if dims.at_most(0, index) and dims.at_most(index, size - 1):
+        return True
+    lowest = highest = index
+    for symbol in dims.symbols_of(index) & extents.keys():
+        step = dims.coefficient(index, symbol)
+        if not isinstance(step, int):
+            return False
+        first, last = {symbol: 0}, {symbol: extents[symbol] - 1}
+        lowest = dims.substitute(lowest, first if step > 0 else last)
+        highest = dims.substitute(highest, last if step > 0 else first)
+    return dims.at_most(0, lowest) and dims.at_most(highest, size - 1)
+
+
+def _is_zero(op: Op | None) -> bool:
+    return isinstance(op, Constant) and not any(op.value.tobytes())
+
+
+def _fold(b: Builder, name: str, values: Sequence[Value]) -> Value:
+    result = values[0]
+    for value in values[1:]:
+        result = b.arith(name, result, value)
+    return result

@@ -1,0 +1,195 @@
+"""Cuts each parallel nest into register tiles, and a deep reduction into passes.
+
+before:  parallel i < 20 { body }                 with 8 lanes, unrolled twice
+after:   for i < 1 { tile 2 x 8 { body } };  tile 1 x 8 { masked 4 { body } }
+
+A tail gets smaller tiles of its own, so no work is spent on padding.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tilewright.codegen.stages import linearize
+from tilewright.ir import dims
+from tilewright.ir.builder import Builder
+from tilewright.ir.clone import clone, inline
+from tilewright.ir.core import Block, Module, Op, Value
+from tilewright.ir.dims import Dim, Symbol
+from tilewright.ir.memory import Alloc, Load, Store
+from tilewright.ir.nest import Loop, Masked, Parallel, Reduce, Tile
+from tilewright.ir.rewrite import Rewrite, Rewriter, rewrite
+from tilewright.ir.types import BufferType
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """`count` tiles from `start` on, each of `unroll` vectors. If partial, `size` points are real."""
+
+    start: Dim
+    count: Dim
+    unroll: int
+    size: Dim | None = None
+
+
+def pieces(loop: Loop) -> list[Piece]:
+    """Whole tiles, and then ever smaller ones, that cover a loop."""
+    whole = loop.extent // loop.step
+    found = [Piece(0, whole, loop.unroll)]
+    start, rest = whole * loop.step, loop.extent % loop.step
+    tail = rest if isinstance(rest, int) else loop.tail
+    if tail:
+        size = tail if tail % loop.lanes else None
+        found.append(Piece(start, dims.minimum(rest, 1), -(-tail // loop.lanes), size))
+    elif tail is None and loop.lanes > 1:
+        found.append(Piece(start, dims.ceildiv(rest, loop.lanes), 1, rest))
+    elif tail is None and loop.unroll > 3:
+        found += [Piece(start, rest // 2, 2), Piece(start + rest // 2 * 2, rest % 2, 1)]
+    elif tail is None:
+        found.append(Piece(start, rest, 1))
+    return [piece for piece in found if piece.count != 0]
+
+
+def repeat(
+    b: Builder,
+    count: Dim,
+    carried: Sequence[Value],
+    body: Callable[[Builder, Dim, Sequence[Value]], Sequence[Value]],
+) -> Sequence[Value]:
+    """A loop, unless it has one step."""
+    if count == 1:
+        return body(b, 0, carried)
+    return b.loop(0, count, carried, lambda inner, index, *values: body(inner, index, values))
+
+
+def tile(module: Module) -> Module:
+    def rule(b: Rewriter, op: Op) -> Rewrite:
+        if not isinstance(op, Parallel):
+            return None
+        _Tiler(b, op).nest(b, op.body, [])
+        return ()
+
+    return rewrite(module, rule)
+
+
+@dataclass(frozen=True, slots=True)
+class _Place:
+    """Where one register tile lies along a loop."""
+
+    start: Dim
+    unroll: int
+    size: Dim | None
+
+
+class _Tiler:
+    def __init__(self, b: Builder, op: Parallel) -> None:
+        self.op = op
+        self.reduce = next((inner for inner in op.body.ops if isinstance(inner, Reduce)), None)
+        reductions = self.reduce.loops if self.reduce else ()
+        self.lanes = max((loop.lanes for loop in (*op.loops, *reductions)), default=1)
+        self.partials: list[Value] = []
+        if op.depth and self.reduce:
+            size = dims.product(self._partial_shape())
+            types = [BufferType(result.element) for result in self.reduce.results]
+            self.partials = [b.value(Alloc, (), type_, size, "arena") for type_ in types]
+
+    def nest(self, b: Builder, body: Block, places: Sequence[_Place]) -> None:
+        level = len(places)
+        if self.partials and level == self.op.panel and body is self.op.body:
+            assert self.reduce is not None
+            # An empty reduction still takes one pass, which writes the initial values.
+            passes = dims.maximum(dims.ceildiv(self.reduce.loops[0].extent, self.op.depth), 1)
+
+            def one_pass(inner: Builder, index: Dim, _: Sequence[Value]) -> Sequence[Value]:
+                self.nest(inner, self._pass_body(index, passes), places)
+                return ()
+
+            repeat(b, passes, (), one_pass)
+        elif level == len(self.op.loops):
+            self._register_tile(b, body, places)
+        else:
+            for piece in pieces(self.op.loops[level]):
+                repeat(b, piece.count, (), partial(self._step, body, places, piece))
+
+    def _step(
+        self, body: Block, places: Sequence[_Place], piece: Piece, b: Builder, index: Dim, _: object
+    ) -> Sequence[Value]:
+        done = index * piece.unroll * self.op.loops[len(places)].lanes
+        size = None if piece.size is None else piece.size - done
+        self.nest(b, body, [*places, _Place(piece.start + done, piece.unroll, size)])
+        return ()
+
+    def _register_tile(self, b: Builder, body: Block, places: Sequence[_Place]) -> None:
+        lane = Symbol("lane", 0, self.lanes - 1)
+        indices: dict[Symbol, int] = {}
+        at: dict[Symbol, Dim] = {}
+        count: Dim | None = None
+        for loop, place in zip(self.op.loops, places, strict=True):
+            within: Dim = 0
+            if place.unroll > 1:
+                index = Symbol("u", 0, place.unroll - 1)
+                indices[index], within = place.unroll, index * loop.lanes
+            at[loop.index] = place.start + within + (lane if loop.lanes > 1 else 0)
+            if place.size is not None:
+                count = place.size - within
+        inner = Builder(b.origin)
+        inline(inner, body, (), at)
+        if count is not None:
+            masked, inner = inner.finish((), ()), Builder(b.origin)
+            inner.emit(Masked, (), (), count, masked)
+        shape = tuple(indices), tuple(indices.values()), lane, self.lanes
+        b.emit(Tile, (), (), *shape, inner.finish((), ()))
+
+    def _partial_loops(self) -> list[tuple[Dim, Dim, int]]:
+        """Index, size and lanes of each axis of the partial results, with the vectors last."""
+        found = [
+            (loop.index % loop.step, loop.step, loop.lanes)
+            if level < self.op.panel
+            else (loop.index, dims.round_up(loop.limit, loop.lanes), loop.lanes)
+            for level, loop in enumerate(self.op.loops)
+        ]
+        return sorted(found, key=lambda entry: entry[2])
+
+    def _partial_shape(self) -> list[Dim]:
+        return [size for _, size, _ in self._partial_loops()]
+
+    def _pass_body(self, index: Dim, passes: Dim) -> Block:
+        """The body for one pass: sum a block, add the passes before, and finish or put aside."""
+        reduce, depth = self.reduce, self.op.depth
+        assert reduce is not None
+        first, *others = reduce.loops
+        exact = first.extent % depth == 0
+        size = depth if exact else dims.minimum(depth, first.extent - index * depth)
+        step = Symbol("k", 0, depth - 1)
+        tail = first.tail if depth % first.step == 0 else None
+        loop = replace(first, index=step, extent=size, tail=tail)
+        offset = linearize([i for i, _, _ in self._partial_loops()], self._partial_shape())
+        b = Builder(reduce.origin)
+        starts = tuple(map(b.constant, reduce.identities, reduce.types))
+        block = clone(reduce, {}, {first.index: index * depth + step}).body
+        sums = b.append(replace(reduce, operands=starts, loops=(loop, *others), body=block))
+
+        def add_earlier(inner: Builder) -> Sequence[Value]:
+            earlier = [inner.value(Load, [p], p.element, offset) for p in self.partials]
+            return inline(inner, reduce.merge, [*earlier, *sums])
+
+        totals = b.branch(b.compare("eq", b.dim(index), 0), lambda _: sums, add_earlier)
+
+        def finish(inner: Builder) -> Sequence[Value]:
+            values: dict[Value, Value] = {}
+            for op in self.op.body.ops:
+                if op is reduce:
+                    inits = [values.get(init, init) for init in op.operands]
+                    results = inline(inner, reduce.apply, [*inits, *totals])
+                    values.update(zip(op.results, results, strict=True))
+                else:
+                    inner.append(clone(op, values))
+            return ()
+
+        def put_aside(inner: Builder) -> Sequence[Value]:
+            for total, buffer in zip(totals, self.partials, strict=True):
+                inner.emit(Store, [total, buffer], (), offset)
+            return ()
+
+        b.branch(b.compare("eq", b.dim(index), b.dim(passes - 1)), finish, put_aside)
+        return b.finish((), ())

@@ -1,0 +1,135 @@
+"""Replaces strided loads, which gathers do slowly, with plain loads and shuffles.
+
+Loads of neighbouring columns are done together: their rows are loaded whole and transposed in
+registers. A short stride is picked out of the few vectors that it spans.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tilewright.ir import dims
+from tilewright.ir.builder import Builder
+from tilewright.ir.core import Block, Op, Value
+from tilewright.ir.dims import Dim
+from tilewright.ir.memory import Broadcast, Load, LoadAt, Shuffle, View
+from tilewright.ir.nest import Strided
+from tilewright.ir.types import I1, I32, INDEX, VectorType
+
+SHORT_STRIDE = 4
+
+
+def lower_strided(block: Block) -> Block:
+    if not any(isinstance(op, Strided) for op in block.walk()):
+        return block
+    return _lower(block, {})
+
+
+def _lower(block: Block, values: dict[Value, Value]) -> Block:
+    runs = {op: run for run in _runs(block) for op in run}
+    b = Builder()
+    for op in block.ops:
+        b.origin = op.origin
+        if not isinstance(op, Strided):
+            changes: dict[str, Any] = {n: _lower(getattr(op, n), values) for n in op.region_names}
+            copy = replace(op, operands=tuple(values.get(v, v) for v in op.operands), **changes)
+            values.update(zip(op.results, b.append(copy), strict=True))
+        elif op.result not in values:
+            run = runs[op]
+            columns = _transposed(b, run[0], len(run)) if len(run) > 1 else [_single(b, op)]
+            values.update(zip((load.result for load in run), columns, strict=True))
+    return b.finish(block.arguments, (values.get(v, v) for v in block.results))
+
+
+def _lanes(op: Op) -> int:
+    assert isinstance(type_ := op.types[0], VectorType)
+    return type_.lanes
+
+
+def _runs(block: Block) -> Iterator[Sequence[Strided]]:
+    """The block's strided loads, in runs of neighbouring columns. A length is a power of two."""
+    groups: dict[object, dict[int, Strided]] = defaultdict(dict)
+    for op in block.ops:
+        if isinstance(op, Strided):
+            constant = sum(factor for atoms, factor in dims.terms_of(op.offset) if not atoms)
+            groups[op.operands, op.offset - constant, op.stride, op.count][constant] = op
+    for columns in groups.values():
+        while columns:
+            first = min(columns)
+            width = 1
+            while 2 * width <= _lanes(columns[first]) and all(
+                first + column in columns for column in range(width, 2 * width)
+            ):
+                width *= 2
+            stride = columns[first].stride
+            if isinstance(stride, int) and width < stride <= SHORT_STRIDE:
+                width = 1
+            yield [columns.pop(first + column) for column in range(width)]
+
+
+def _shuffle(b: Builder, sources: Sequence[Value], lanes: Sequence[int]) -> Value:
+    return b.value(Shuffle, sources, VectorType(len(lanes), sources[0].element), tuple(lanes))
+
+
+def _span(b: Builder, op: Strided, start: Dim, length: int) -> list[Value]:
+    """`length` consecutive elements, as whole vectors. Nothing after them is read."""
+    lanes = _lanes(op)
+    vectors = []
+    for done in range(0, length, lanes):
+        live = np.arange(lanes) < length - done
+        mask = [] if live.all() else [b.constant(live, VectorType(lanes, I1))]
+        vectors.append(b.value(Load, [op.operands[0], *mask], op.types[0], start + done))
+    return vectors
+
+
+def _transposed(b: Builder, op: Strided, width: int) -> list[Value]:
+    lanes = _lanes(op)
+    if op.stride == width:
+        vectors = _span(b, op, op.offset, op.count * width)
+        vectors += vectors[-1:] * (width - len(vectors))
+    else:
+        type_ = VectorType(width, op.result.element)
+        vectors = [
+            b.value(Load, op.operands, type_, op.offset + r * op.stride) for r in range(op.count)
+        ]
+        vectors += vectors[-1:] * (lanes - op.count)
+        length = width
+        while length < lanes:
+            length *= 2
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [_shuffle(b, pair, range(length)) for pair in pairs]
+    # Each round of unzipping moves the lowest bit of an element's position to the top.
+    for _ in range(width.bit_length() - 1):
+        rows = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [_shuffle(b, pair, range(odd, 2 * lanes, 2)) for odd in (0, 1) for pair in rows]
+    return vectors
+
+
+def _single(b: Builder, op: Strided) -> Value:
+    lanes, stride = _lanes(op), op.stride
+    if isinstance(stride, int) and abs(stride) <= SHORT_STRIDE:
+        lowest = min(0, (op.count - 1) * stride)
+        wanted = [min(lane, op.count - 1) * stride - lowest for lane in range(lanes)]
+        result, *others = _span(b, op, op.offset + lowest, max(wanted) + 1)
+        picks = [position % lanes for position in wanted]
+        for number, vector in enumerate(others, start=1):
+            picks = [
+                lanes + at % lanes if at // lanes == number else pick
+                for at, pick in zip(wanted, picks, strict=True)
+            ]
+            result, picks = _shuffle(b, [result, vector], picks), list(range(lanes))
+        return result if others else _shuffle(b, [result], picks)
+    # Lanes that are off read the last row again, which needs no mask.
+    rows = np.minimum(np.arange(lanes), op.count - 1)
+    if isinstance(stride, int):
+        offsets = b.constant(
+            rows * stride, VectorType(lanes, I32 if abs(stride) * lanes < 2**31 else INDEX)
+        )
+    else:
+        steps = b.value(Broadcast, [b.dim(stride)], VectorType(lanes, INDEX))
+        offsets = b.arith("muli", steps, b.constant(rows, steps.type))
+    view = b.value(View, op.operands, op.operands[0].type, op.offset)
+    return b.value(LoadAt, [view, offsets], op.types[0])

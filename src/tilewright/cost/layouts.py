@@ -1,0 +1,135 @@
+"""Chooses how contractions store their operands.
+
+The operand whose loop runs across the lanes is packed in panels as wide as a register tile. The
+other is only ever broadcast, element by element, so packing it would not pay. Convolutions keep
+their activations with channels last, which makes each of them a matmul over pixels.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.cost.registers import register_tile
+from tilewright.ir import dims
+from tilewright.ir.core import Module, Value
+from tilewright.ir.maps import Map, loop_of, loops_in
+from tilewright.ir.scalar import Constant
+from tilewright.ir.tensor import Generic, Layout, Parameter
+from tilewright.targets import Target
+from tilewright.transforms.contraction import Contraction, find_contraction
+from tilewright.transforms.layouts import plain
+from tilewright.transforms.materialize_encoding import Layouts
+from tilewright.transforms.work import body_cost, estimate, volume
+
+PAD_FACTOR = 512
+"""The widest panel that any register tile asks for."""
+
+
+@dataclass(frozen=True)
+class LayoutPolicy:
+    target: Target
+    convolutional: bool
+    """Whether the program has convolutions, so that its 1x1 ones should follow their layout."""
+
+    @staticmethod
+    def of(module: Module, target: Target) -> "LayoutPolicy":
+        ops = (op for function in module.functions for op in function.body.walk())
+        found = (find_contraction(op) for op in ops if isinstance(op, Generic))
+        return LayoutPolicy(target, any(c is not None and c.windowed for c in found))
+
+    def __call__(self, op: Generic) -> Layouts | None:
+        contraction = find_contraction(op)
+        assert contraction is not None
+        maps = [indices or () for indices in op.maps]
+        side = self._panel_side(op, contraction, maps)
+        rows, columns = (contraction.m, contraction.n)[:: 1 if side else -1]
+        layouts = [plain(len(indices)) for indices in maps]
+        spatial = contraction.windowed or (self.convolutional and not contraction.batch)
+        if spatial and rows and (columns or contraction.batch):
+            groups = (rows, contraction.batch, columns, contraction.k)
+            layouts[2] = _sorted_by(maps[2], groups)
+            channels = volume(
+                op.extents[k] for k in contraction.k if k in _plain_loops(maps[1 - side])
+            )
+            if channels >= 8 or contraction.batch:
+                layouts[1 - side] = _sorted_by(maps[1 - side], groups)
+        elif not columns:
+            return None
+        # The panels follow the other operand along the reduction.
+        walk = [k for a in layouts[1 - side].order for k in sorted(loops_in(maps[1 - side][a]))]
+        depth = [(k,) for k in walk if k in contraction.k]
+        if not columns or (contraction.windowed and self._narrow(op, columns[-1:], 4)):
+            layouts[side] = _sorted_by(maps[side], (*depth, contraction.batch, columns))
+        else:
+            column = [loop for loop in _plain_loops(maps[2]) if loop in columns][-1]
+            outer = _sorted_by(maps[side], (contraction.batch, columns, *depth))
+            layouts[side] = self._panels(op, side, rows, column, outer) or layouts[side]
+        return Layouts(*layouts)
+
+    def _panel_side(self, op: Generic, contraction: Contraction, maps: Sequence[Map]) -> int:
+        """Which input gives the vectors: 0 for the left, 1 for the right."""
+        if contraction.windowed:
+            return int(all(len(loops_in(index)) <= 1 for index in maps[1]))
+        if not contraction.m or not contraction.n:
+            return int(bool(contraction.n))
+        fixed = [is_weight(value) for value in op.inputs]
+        if self.convolutional and fixed[0] != fixed[1]:
+            return int(fixed[1])
+        if self.convolutional and (len(contraction.m) > 1) != (len(contraction.n) > 1):
+            return int(len(contraction.m) > 1)
+        free = [loop for loop in _plain_loops(maps[2]) if loop not in contraction.batch]
+        return int(not free or free[-1] in contraction.n)
+
+    def _narrow(self, op: Generic, loops: Sequence[int], share: int) -> bool:
+        lanes = self.target.lanes(op.result.element)
+        return volume(op.extents[loop] for loop in loops) * share < lanes
+
+    def _panels(
+        self, op: Generic, side: int, rows: Sequence[int], column: int, outer: Layout
+    ) -> Layout | None:
+        value, indices = op.inputs[side], op.maps[side] or ()
+        axes = [axis for axis, index in enumerate(indices) if loop_of(index) == column]
+        if len(axes) != 1 or self._narrow(op, [column], 2):
+            return None
+        lanes = self.target.lanes(op.result.element)
+        height = dims.product(op.extents[loop] for loop in rows)
+        vectors = dims.ceildiv(op.extents[column], lanes)
+        _, width = register_tile(height, vectors, self.target, spare_registers(op))
+        if not is_weight(value):
+            contiguous = axes[0] == len(indices) - 1
+            span = volume(op.extents[k] for k in op.reductions) * volume(value.shape[-1:])
+            in_cache = span * value.element.bytes <= self.target.l2 // 8
+            single = estimate(vectors) <= width
+            if estimate(height) < (32 if contiguous else 12) or (
+                contiguous and (in_cache or single)
+            ):
+                return None
+        return Layout((axes[0],), (width * lanes,), outer.order)
+
+
+def spare_registers(op: Generic) -> int:
+    """A multiply-add needs only the broadcast. Any other body has temporaries too."""
+    contraction = find_contraction(op)
+    fused = contraction and contraction.multiply_add and op.result.element.is_float
+    return 1 if fused else min(1 + body_cost(op.body), 6)
+
+
+def is_weight(value: Value, depth: int = 6) -> bool:
+    """Whether `value` comes from parameters alone, so that packing it is done once."""
+    op = value.op
+    if op is None or isinstance(op, Parameter | Constant):
+        return op is not None
+    return depth > 0 and not op.has_effects and all(is_weight(v, depth - 1) for v in op.operands)
+
+
+def _plain_loops(indices: Map) -> list[int]:
+    return [loop for loop in map(loop_of, indices) if loop is not None]
+
+
+def _sorted_by(indices: Map, groups: Sequence[Sequence[int]]) -> Layout:
+    """The transpose that orders axes by the first of `groups` that holds one of their loops."""
+
+    def rank(axis: int) -> int:
+        loops = loops_in(indices[axis])
+        return next((n for n, group in enumerate(groups) if not loops.isdisjoint(group)), -1)
+
+    return Layout((), (), tuple(sorted(range(len(indices)), key=rank)))

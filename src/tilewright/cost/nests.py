@@ -1,0 +1,334 @@
+"""Chooses each stage's loop order, register tile and blocking."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tilewright.codegen.stages import Access, Axis, Nests, Stage, epilogue_point
+from tilewright.cost.layouts import spare_registers
+from tilewright.cost.registers import register_tile
+from tilewright.cost.traffic import all_accesses, choose_vector, contiguous_axis, distance
+from tilewright.ir import dims
+from tilewright.ir.dims import Apply
+from tilewright.ir.kernel import StageSchedule
+from tilewright.targets import CACHE_LINE, Target
+from tilewright.transforms.fuse.kernels import feeds_epilogue, is_regular
+from tilewright.transforms.work import body_cost, estimate, volume
+
+SUM_BLOCK = 32
+STREAMS = 8
+"""How many rows the hardware's prefetcher follows at once."""
+EPILOGUE_SIZE = 400
+"""The most instructions that an epilogue may have, over a whole register tile."""
+
+
+@dataclass
+class Choice:
+    """A stage's schedule while it is being made, with loops named by their axes."""
+
+    stage: Stage
+    vector: Axis | None
+    lanes: int
+    parallel: list[Axis]
+    reductions: list[Axis]
+    unroll: dict[Axis, int] = field(default_factory=dict)
+    rows: Axis | None = None
+    """The loop over which a contraction reuses each vector that it loads."""
+    parts: int = 1
+    block: int = 0
+    depth: int = 0
+    panel: int = 0
+    prefetch: int | None = None
+    epilogue: bool = False
+    streaming: bool = False
+
+    def step(self, axis: Axis) -> int:
+        return self.unroll.get(axis, 1) * (self.lanes if axis == self.vector else 1)
+
+    def steps(self, axis: Axis) -> dims.Dim:
+        """The extent, in vectors if the loop runs across the lanes."""
+        return dims.ceildiv(axis.extent, self.lanes if axis == self.vector else 1)
+
+    def freeze(self) -> StageSchedule:
+        axes = self.stage.axes
+        return StageSchedule(
+            order=tuple(axes.index(axis) for axis in (*self.parallel, *self.reductions)),
+            unroll=tuple(self.unroll.get(axis, 1) for axis in axes),
+            vector=None if self.vector is None else axes.index(self.vector),
+            lanes=self.lanes,
+            parts=self.parts,
+            block=self.block,
+            depth=self.depth,
+            panel=self.panel,
+            prefetch=self.prefetch,
+            epilogue=self.epilogue,
+            streaming=self.streaming,
+        )
+
+
+def choose_nest(nests: Nests, position: int, target: Target, tile_reductions: bool) -> Choice:
+    stage = nests.stages[position]
+    if not is_regular(stage.op):
+        return Choice(stage, None, 1, [], list(stage.axes))
+    accesses = all_accesses(nests, stage.op, stage.point)
+    vector = choose_vector(stage, accesses, target, tile_reductions)
+    reads = [access for access in accesses if not access.written]
+    largest = max(accesses, key=lambda a: (volume(a.value.shape), a.written))
+    written = next(access for access in accesses if access.written)
+
+    def outer_first(axes: Sequence[Axis], *by: Access) -> list[Axis]:
+        return sorted(axes, key=lambda axis: [-distance(access, axis) for access in by])
+
+    parallel = outer_first([axis for axis in stage.axes if not axis.reduction], written)
+    reductions = [axis for axis in stage.axes if axis.reduction]
+    if stage.reorderable:
+        along = [a for a in reads if vector.axis and a.uses(vector.axis)] or [largest]
+        reductions = outer_first(reductions, max(along, key=lambda a: volume(a.value.shape)))
+        reductions.sort(key=lambda axis: axis == vector.axis)
+    choice = Choice(stage, vector.axis, vector.lanes, parallel, reductions)
+    if not reductions:
+        _elementwise(choice, reads)
+    elif choice.vector is not None and choice.vector.reduction:
+        _across_lanes(choice, reads, target)
+    elif not _contraction(choice, nests, reads, target):
+        _down_lanes(choice, reads, target, tile_reductions)
+    _transpose_in_registers(choice, reads)
+    choice.epilogue = _takes_epilogue(choice, nests, position)
+    return choice
+
+
+def _even_share(extent: dims.Dim, most: int) -> int:
+    """An unroll factor of up to `most` that leaves a small tail, or none."""
+    most = max(most, 1)
+    if not isinstance(extent, int):
+        return 1 << most.bit_length() - 1
+    if extent <= most:
+        return max(extent, 1)
+    exact = [size for size in range(most, most // 2, -1) if extent % size == 0]
+    return exact[0] if exact else 1 << most.bit_length() - 1
+
+
+def _elementwise(choice: Choice, reads: Sequence[Access]) -> None:
+    axis = choice.vector or next(reversed(choice.parallel), None)
+    if axis is not None:
+        # A long body has latency to hide, but takes long to compile. A short one has loop overhead.
+        cost = body_cost(choice.stage.op.body)
+        choice.unroll[axis] = _even_share(
+            choice.steps(axis), 4 if cost <= 24 else 2 if cost <= 80 else 1
+        )
+        if any(_period(access, axis) % choice.step(axis) for access in reads):
+            choice.unroll[axis] = 1
+
+
+def _accumulators(choice: Choice, target: Target) -> int:
+    """How many independent chains keep the vector units busy, within the registers."""
+    op = choice.stage.op
+    wanted = target.fma_units * target.fma_latency if body_cost(op.body) <= 4 else 4
+    if body_cost(op.body) > 40:
+        wanted = 2
+    return max(1, min(wanted, target.registers // 2 // len(op.results)))
+
+
+def _sums_floats(choice: Choice) -> bool:
+    combiner = choice.stage.combiner
+    return combiner is not None and "addf" in combiner.names
+
+
+def _across_lanes(choice: Choice, reads: Sequence[Access], target: Target) -> None:
+    """The lanes run along the reduction. Rows, or parts of a long row, give independent chains."""
+    axis = choice.reductions[-1]
+    chains = _accumulators(choice, target)
+    length = estimate(choice.steps(axis))
+    reused = [
+        loop
+        for loop in reversed(choice.parallel)
+        if any(access.uses(axis) and not access.uses(loop) for access in reads)
+    ]
+    if len(reused) >= 2:
+        side = 4 if target.registers >= 32 else 3
+        choice.rows = reused[1]
+        choice.unroll = {loop: _even_share(loop.extent, side) for loop in reused[:2]}
+    elif choice.parallel and (reused or length < 4 * chains):
+        rows = (reused or choice.parallel[-1:])[0]
+        most = 2 * chains if length <= 2 else 4
+        choice.unroll[rows] = _even_share(rows.extent, min(most, 2 * chains))
+    tile = volume(choice.unroll.values())
+    choice.parts = max(1, min(chains // tile, length // 2))
+    choice.unroll[axis] = (
+        length if isinstance(axis.extent, int) and length * tile <= 16 else choice.parts
+    )
+    choice.block = SUM_BLOCK * (4 if len(reused) >= 2 else 1) * _sums_floats(choice)
+
+
+def _down_lanes(choice: Choice, reads: Sequence[Access], target: Target, regroup: bool) -> None:
+    """Each lane has a result of its own, as in column sums and pooling."""
+    chains = _accumulators(choice, target)
+    for axis in sorted(reversed(choice.parallel), key=lambda axis: axis != choice.vector)[:2]:
+        choice.unroll[axis] = _even_share(
+            choice.steps(axis), chains // volume(choice.unroll.values())
+        )
+    last = choice.reductions[-1]
+    tile = volume(choice.unroll.values())
+    if (
+        isinstance(last.extent, int)
+        and 0 < last.extent * tile * body_cost(choice.stage.op.body) <= 96
+    ):
+        choice.unroll[last] = last.extent
+    elif regroup and choice.stage.combiner is not None and tile * 2 <= chains:
+        choice.parts = choice.unroll[last] = _even_share(last.extent, chains // tile)
+    choice.block = SUM_BLOCK * _sums_floats(choice)
+    _stream_rows(choice, reads)
+
+
+def _stream_rows(choice: Choice, reads: Sequence[Access]) -> None:
+    """Rows that are wider than the tile are read a few at a time, each from end to end."""
+    vector, first = choice.vector, choice.reductions[0]
+    if vector is None or choice.stage.combiner is None or len(choice.reductions) > 1:
+        return
+    wide = not dims.at_most(vector.extent, choice.step(vector))
+    apart = any(a.uses(vector) and distance(a, first) > choice.step(vector) for a in reads)
+    if wide and apart and not dims.at_most(first.extent, 2 * STREAMS):
+        choice.parallel.sort(key=lambda axis: axis == vector)
+        choice.depth, choice.panel = STREAMS, len(choice.parallel) - 1
+        choice.unroll[first] = choice.parts = 1
+        choice.block = 0
+
+
+def _period(access: Access, axis: Axis) -> int:
+    """The width of the panels in which `access` stores `axis`, or 0."""
+    for atoms, _ in dims.terms_of(access.offset):
+        match atoms:
+            case (Apply("mod", left, int(width)),) if left == axis.index:
+                return width
+    return 0
+
+
+def _contraction(choice: Choice, nests: Nests, reads: Sequence[Access], target: Target) -> bool:
+    """If loaded vectors can be reused over rows, hold a tile of rows by vectors in registers."""
+    columns, op = choice.vector, choice.stage.op
+    if columns is None or len(op.results) > 1:
+        return False
+    varying = [a for a in reads if any(a.uses(k) for k in choice.reductions)]
+    vectors = [a for a in varying if a.uses(columns)]
+    free = [x for x in choice.parallel if x != columns and any(not a.uses(x) for a in vectors)]
+    broadcast = len(vectors) < len(varying)
+    period = max((_period(access, columns) for access in vectors), default=0)
+    if not vectors or not (free or (broadcast and period)):
+        return False
+    choice.rows = max(reversed(free), key=lambda x: min(estimate(x.extent), 6), default=None)
+    height = 1 if choice.rows is None else choice.rows.extent
+    last = choice.reductions[-1]
+    if not broadcast:
+        # A window slides over the rows: with its taps unrolled, neighbours share their loads.
+        assert choice.rows is not None
+        choice.unroll[choice.rows] = _even_share(height, target.registers // 4)
+        if isinstance(last.extent, int) and 0 < last.extent <= 11:
+            choice.unroll[last] = last.extent
+        if choice.unroll[choice.rows] < 5:
+            choice.unroll[columns] = _even_share(choice.steps(columns), 2)
+        choice.rows = None
+        return True
+    width = period // choice.lanes if period % choice.lanes == 0 else 0
+    height, width = register_tile(height, choice.steps(columns), target, spare_registers(op), width)
+    choice.unroll[columns] = width
+    if choice.rows is not None:
+        choice.unroll[choice.rows] = height
+    chains = target.fma_units * target.fma_latency
+    choice.unroll[last] = _even_share(
+        last.extent, 3 if last.extent == 3 else max(1, 24 // (height * width))
+    )
+    if choice.stage.combiner is not None and 2 * height * width <= chains:
+        choice.parts = min(chains // (height * width), choice.unroll[last])
+    _block_for_cache(choice, nests, vectors[0], free, target)
+    return True
+
+
+def _block_for_cache(
+    choice: Choice, nests: Nests, panels: Access, rows: Sequence[Axis], target: Target
+) -> None:
+    """Keep a block of the vectors' operand in the second-level cache while the rows pass by."""
+    columns, (first, *others) = choice.vector, choice.reductions
+    assert columns is not None
+    element = panels.value.element.bytes
+    step_bytes = volume(axis.extent for axis in others) * choice.step(columns) * element
+    whole = (
+        step_bytes * estimate(first.extent) * -(-estimate(columns.extent) // choice.step(columns))
+    )
+    height = volume(axis.extent for axis in rows)
+    packed = distance(panels, choice.reductions[-1]) <= choice.step(columns)
+    if (
+        not packed
+        and height <= 2 * choice.unroll.get(choice.rows or columns, 1)
+        and whole > target.l2 // 2
+    ):
+        _stream_rows(choice, [panels])
+        if choice.depth:
+            choice.panel -= len(rows)
+            return
+    if whole <= target.l2 // 4 and height * 4 >= estimate(columns.extent):
+        choice.parallel.sort(key=lambda axis: (axis == columns, axis in rows))
+    else:
+        choice.parallel.sort(key=lambda axis: (axis in rows, axis == columns))
+    choice.panel = choice.parallel.index(columns) + 1
+    # Rows that lie far apart compete for few of the cache's sets.
+    room = target.l2 // (4 if packed else 16)
+    deep = not isinstance(first.extent, int) or step_bytes * first.extent > room * 3 // 2
+    if (
+        deep
+        and choice.stage.combiner is not None
+        and height > choice.unroll.get(choice.rows or columns, 1)
+    ):
+        most = max(1, min(room // step_bytes, 1024))
+        passes = -(-first.extent // most) if isinstance(first.extent, int) else 1
+        even = -(-first.extent // passes) if isinstance(first.extent, int) else most
+        choice.depth = -(-even // choice.unroll.get(first, 1)) * choice.unroll.get(first, 1)
+    elif volume(axis.extent for axis in choice.reductions) > 4096:
+        choice.block = 8 * SUM_BLOCK * _sums_floats(choice)
+    streamed = choice.parallel[-1] != columns and choice.step(columns) * element >= CACHE_LINE
+    if packed and streamed and panels.value in nests.kernel.body.arguments:
+        inputs = choice.stage.op.inputs
+        choice.prefetch = inputs.index(panels.value) if inputs.count(panels.value) == 1 else None
+
+
+def _transpose_in_registers(choice: Choice, reads: Sequence[Access]) -> None:
+    """Unroll the loop along which a strided operand is contiguous, so that its rows load whole."""
+    vector = choice.vector
+    if vector is None or choice.rows is not None:
+        return
+    for access in reads:
+        stride = access.stride(vector, choice.lanes)
+        axis = contiguous_axis(access, choice.stage.axes)
+        if (
+            stride in (0, 1, None)
+            or axis is None
+            or (axis.reduction and axis != choice.reductions[-1])
+        ):
+            continue
+        short = isinstance(axis.extent, int) and 0 < axis.extent <= choice.lanes
+        size = estimate(axis.extent) if short else min(choice.lanes, 16)
+        if size * body_cost(choice.stage.op.body) <= EPILOGUE_SIZE:
+            choice.unroll = {axis: size}
+            choice.parts = min(choice.parts, size) if axis.reduction else 1
+            if not axis.reduction:
+                choice.parallel.sort(key=lambda loop: (loop == vector, loop == axis))
+            return
+
+
+def _takes_epilogue(choice: Choice, nests: Nests, position: int) -> bool:
+    """Whether the next stage is small, runs along the same lanes, and is the results' only user."""
+    stage, later = choice.stage, nests.stages[position + 1 :]
+    if not later or not feeds_epilogue(stage.op, consumer := later[0].op):
+        return False
+    if any(value.op is stage.op for other in later[1:] for value in other.op.operands):
+        return False
+    if not all(nests.is_scratch(result) for result in stage.op.results):
+        return False
+    if any((axis in stage.axes) != (axis in later[0].axes) for axis in nests.shared):
+        return False
+    tile = volume(choice.unroll.get(axis, 1) for axis in choice.parallel)
+    if tile > 1 and tile * body_cost(consumer.body) > EPILOGUE_SIZE:
+        return False
+    if choice.vector is None or choice.vector.reduction:
+        # Scalar code is no loss if each result took a long reduction.
+        return body_cost(consumer.body) <= volume(choice.steps(axis) for axis in choice.reductions)
+    accesses = all_accesses(nests, consumer, epilogue_point(stage, consumer))
+    return all(access.stride(choice.vector, choice.lanes) in (0, 1) for access in accesses)

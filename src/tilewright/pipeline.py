@@ -1,0 +1,136 @@
+"""The passes, from imported tensors to the ops that the LLVM emitter translates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeAlias
+
+from tilewright.codegen.arena import plan_arena
+from tilewright.codegen.bufferize import bufferize
+from tilewright.codegen.distribute import distribute
+from tilewright.codegen.math import expand_math
+from tilewright.codegen.narrow import legalize_narrow
+from tilewright.codegen.schedule import schedule
+from tilewright.codegen.scratch import place_scratch
+from tilewright.codegen.tile import tile
+from tilewright.codegen.tile_reductions import tile_reductions
+from tilewright.codegen.vectorize import vectorize
+from tilewright.cost.grouping import should_join
+from tilewright.cost.layouts import PAD_FACTOR, LayoutPolicy
+from tilewright.cost.splits import split_ratio
+from tilewright.cost.workgroups import choose_schedule
+from tilewright.errors import InputError
+from tilewright.ir.core import Module
+from tilewright.targets import Target
+from tilewright.transforms.canonicalize import canonicalize
+from tilewright.transforms.cse import cse
+from tilewright.transforms.fuse import form_kernels, fuse_elementwise, generalize
+from tilewright.transforms.inline import inline_calls
+from tilewright.transforms.materialize_encoding import materialize_encoding
+from tilewright.transforms.prepare import hoist_prepare
+from tilewright.transforms.propagate_layout import no_worse, propagate_layout
+from tilewright.transforms.reshapes import propagate_reshapes
+from tilewright.transforms.scales import fold_scales
+from tilewright.transforms.set_encoding import fixed_padding, set_encoding
+from tilewright.transforms.split_reduction import split_reduction
+from tilewright.transforms.unit_dims import fold_unit_dims
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target
+    fast_math: bool = False
+    precision: str = "highest"
+    disabled: frozenset[str] = frozenset()
+
+
+Pass: TypeAlias = Callable[[Module, Options], Module]
+
+
+def _form_kernels(module: Module, options: Options) -> Module:
+    control = None if "fuse" in options.disabled else partial(should_join, options.target)
+    return form_kernels(module, control)
+
+
+def _schedule(module: Module, options: Options) -> Module:
+    across_lanes = "tile-reduction" not in options.disabled
+    return schedule(module, partial(choose_schedule, options.target, across_lanes))
+
+
+PHASES: dict[str, list[tuple[str, Pass]]] = {
+    "import": [("inline", lambda m, _: inline_calls(m))],
+    "simplify": [
+        ("canonicalize", lambda m, _: canonicalize(m)),
+        ("fold-unit-dims", lambda m, _: fold_unit_dims(m)),
+        ("propagate-reshapes", lambda m, _: propagate_reshapes(m)),
+        ("canonicalize", lambda m, _: canonicalize(m)),
+        ("fold-scales", lambda m, _: fold_scales(m)),
+        ("cse", lambda m, _: cse(m)),
+    ],
+    "restructure": [
+        ("split-reduction", lambda m, _: split_reduction(m, split_ratio)),
+    ],
+    "layout": [
+        ("set-encoding", lambda m, _: set_encoding(m, fixed_padding(PAD_FACTOR), any_body=True)),
+        (
+            "materialize-encoding",
+            lambda m, o: materialize_encoding(m, LayoutPolicy.of(m, o.target)),
+        ),
+        ("propagate-layout", lambda m, _: propagate_layout(m, no_worse)),
+        ("cse", lambda m, _: cse(m)),
+        ("hoist-prepare", lambda m, _: hoist_prepare(m)),
+    ],
+    "fuse": [
+        ("generalize", lambda m, _: generalize(m)),
+        ("fuse", lambda m, _: fuse_elementwise(m)),
+        ("form-kernels", _form_kernels),
+    ],
+    "schedule": [("schedule", _schedule)],
+    "loops": [
+        ("bufferize", lambda m, o: bufferize(m, o.target)),
+        ("distribute", lambda m, _: distribute(m)),
+        ("tile", lambda m, _: tile(m)),
+        ("lower-reductions", lambda m, _: tile_reductions(m)),
+        ("vectorize", lambda m, _: vectorize(m)),
+        ("place-scratch", lambda m, _: place_scratch(m)),
+        ("expand-math", lambda m, o: expand_math(m, o.fast_math, o.target)),
+        ("legalize-narrow", lambda m, o: legalize_narrow(m, o.target)),
+        ("plan-arena", lambda m, _: plan_arena(m)),
+    ],
+}
+
+OPTIONAL = frozenset(
+    "canonicalize fold-unit-dims propagate-reshapes fold-scales cse split-reduction set-encoding "
+    "propagate-layout hoist-prepare fuse tile-reduction".split()
+)
+"""What can be disabled. The program is correct without these, only slower."""
+
+
+def lower(
+    module: Module,
+    options: Options,
+    *,
+    start: str | None = None,
+    stop: str | None = None,
+    observe: Callable[[str, Module], None] | None = None,
+) -> Module:
+    """Run the phases from `start` to `stop`, both included.
+
+    By default it starts after the phase that the module has already been through.
+    """
+    names = list(PHASES)
+    for name in sorted(options.disabled - OPTIONAL):
+        raise InputError(f"cannot disable {name!r}: expected one of {', '.join(sorted(OPTIONAL))}")
+    done = module.metadata.get("phase")
+    for phase in (start, stop, done):
+        if phase not in (None, *names):
+            raise InputError(f"unknown phase {phase!r}: expected one of {', '.join(names)}")
+    first = names.index(start) if start else names.index(done) + 1 if done else 0
+    for phase in names[first : names.index(stop) + 1 if stop else None]:
+        for name, run in PHASES[phase]:
+            if name not in options.disabled:
+                module = run(module, options)
+                if observe:
+                    observe(name, module)
+        module = replace(module, metadata={**module.metadata, "phase": phase})
+    return module

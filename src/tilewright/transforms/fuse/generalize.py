@@ -1,0 +1,141 @@
+"""Writes the ops that only move data as generics, so that they fuse like any other.
+
+before:  y = slice(x, offsets=[2], strides=[3])
+after:   y[i] = x[2 + 3 * i]
+
+A pad or a concat becomes inserts into one empty tensor. Each part is then computed in its place.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilewright.ir import dims
+from tilewright.ir.builder import Builder
+from tilewright.ir.clone import clone
+from tilewright.ir.core import Module, Op, Value
+from tilewright.ir.dims import Dim
+from tilewright.ir.kernel import Kernel
+from tilewright.ir.maps import LOOPS, Map, identity
+from tilewright.ir.rewrite import Rewrite, Rewriter, rewrite
+from tilewright.ir.scalar import Constant
+from tilewright.ir.tensor import (
+    Concat,
+    Fill,
+    Generic,
+    Insert,
+    Layout,
+    Pack,
+    Pad,
+    SetEncoding,
+    Slice,
+    Unpack,
+    UnsetEncoding,
+)
+
+PACKS = ("tilewright.packs", "unit")
+"""Marks a copy that is made for its layout, which would be lost if a contraction absorbed it."""
+
+
+def generalize(module: Module) -> Module:
+    fills: dict[Value, Value] = {}
+
+    def rule(b: Rewriter, op: Op) -> Rewrite:
+        match op:
+            case Fill(operands=(scalar,)):
+                # A reduction starts from the scalar itself. Any other user needs the tensor.
+                result = _splat(b, op.result.shape, scalar)
+                fills[result] = b.append(op)[0]
+                return [result]
+            case Generic() if any(init in fills for init in op.inits):
+                inits = tuple(fills.get(init, init) for init in op.inits)
+                return b.append(replace(op, operands=op.inputs + inits))
+            case SetEncoding() | UnsetEncoding():
+                return op.operands
+            case Slice(operands=(source,)):
+                steps = zip(op.offsets, op.strides, LOOPS, strict=False)
+                return [_copy(b, source, op.result.shape, tuple(o + s * d for o, s, d in steps))]
+            case Insert(operands=(source, into)):
+                return [b.insert(_copy(b, source), into, op.offsets, op.strides)]
+            case Concat():
+                return [_concat(b, op)]
+            case Pad(operands=(source, _)):
+                return [b.insert(_copy(b, source), _border(b, op), op.low)]
+            case Pack():
+                return [_pack(b, op)]
+            case Unpack(operands=(source,)):
+                return [_copy(b, source, op.result.shape, _packed_indices(op.layout))]
+        return None
+
+    return rewrite(module, rule)
+
+
+def _splat(b: Builder, shape: Sequence[Dim], scalar: Value) -> Value:
+    if isinstance(constant := scalar.op, Constant):
+        return b.compute(shape, [], lambda body: body.append(clone(constant, {})))[0]
+    return b.compute(shape, [(scalar, ())], lambda _, x: x)[0]
+
+
+def _copy(
+    b: Builder, source: Value, shape: Sequence[Dim] | None = None, indices: Map | None = None
+) -> Value:
+    shape = source.shape if shape is None else shape
+    indices = identity(len(shape)) if indices is None else indices
+    return b.compute(shape, [(source, indices)], lambda _, x: x)[0]
+
+
+def _concat(b: Builder, op: Concat) -> Value:
+    result = b.empty(op.result.shape, op.result.element)
+    offsets: list[Dim] = [0] * len(result.shape)
+    for source in op.operands:
+        result = b.insert(_copy(b, source), result, offsets)
+        offsets[op.axis] += source.shape[op.axis]
+    return result
+
+
+def _border(b: Builder, op: Pad) -> Value:
+    """One kernel that fills the padding and leaves the middle undefined."""
+    source, scalar = op.operands
+    inner = Builder(op.origin)
+    argument = Value(scalar.type)
+    result = inner.empty(op.result.shape, scalar.element)
+    offsets: list[Dim] = [0] * len(op.low)
+    sizes = list(op.result.shape)
+    stages = 0
+    for axis, (low, size, high) in enumerate(zip(op.low, source.shape, op.high, strict=True)):
+        for offsets[axis], sizes[axis] in ((0, low), (low + size, high)):
+            if sizes[axis] != 0:
+                result = inner.insert(_splat(inner, sizes, argument), result, offsets)
+                stages += 1
+        offsets[axis], sizes[axis] = low, size
+    if not stages:
+        return b.empty(op.result.shape, scalar.element)
+    return b.value(
+        Kernel, [scalar], result.type, inner.finish([argument], [result]), ((),) * stages
+    )
+
+
+def _pack(b: Builder, op: Pack) -> Value:
+    source, layout = op.operands[0], op.layout
+    indices: list[Dim] = [LOOPS[layout.order.index(axis)] for axis in range(len(layout.order))]
+    whole = True
+    for position, (axis, tile) in enumerate(zip(layout.axes, layout.tiles, strict=True)):
+        indices[axis] = indices[axis] * tile + LOOPS[len(indices) + position]
+        whole &= dims.divide_exactly(source.shape[axis], tile) is not None
+    if whole:
+        _copy(b, source, op.result.shape, tuple(indices))
+    else:
+        padding = op.operands[1] if len(op.operands) > 1 else b.constant(0, source.element)
+        b.compute(
+            op.result.shape,
+            [(source, None), (padding, ())],
+            lambda body, table, fallback: body.extract(table, indices, fallback),
+        )
+    copy = b.ops.pop()
+    assert isinstance(copy, Generic)
+    return b.append(replace(copy, attributes=(PACKS,)))[0]
+
+
+def _packed_indices(layout: Layout) -> Map:
+    tiles = dict(zip(layout.axes, layout.tiles, strict=True))
+    outer = (LOOPS[axis] // tiles.get(axis, 1) for axis in layout.order)
+    return (*outer, *(LOOPS[axis] % tile for axis, tile in tiles.items()))
