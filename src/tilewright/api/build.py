@@ -57,31 +57,19 @@ def options_of(request: Request) -> Options:
 
 
 class Build:
-    """`start` is the first phase to run, for a module that has been through the earlier ones."""
-
-    def __init__(
-        self,
-        module: Module,
-        options: Options,
-        observe: Observer | None = None,
-        start: str | None = None,
-    ) -> None:
-        self.module, self.options, self._observe, self._start = module, options, observe, start
+    def __init__(self, module: Module, options: Options, observe: Observer | None = None) -> None:
+        self.module, self.options, self._observe = module, options, observe
 
     @cached_property
     def scheduled(self) -> Module:
         """The last form on tensors. `kernels_of` its `main` are what `time_kernels` times."""
-        if self._start == "loops":
-            return self.module
-        return pipeline.lower(
-            self.module, self.options, start=self._start, stop="schedule", observe=self._observe
-        )
+        return pipeline.lower(self.module, self.options, stop="schedule", observe=self._observe)
 
     @cached_property
     def lowered(self) -> Module:
         """`main` alone, on buffers. The weights that it takes are packed already."""
-        alone = Module((self.scheduled["main"],))
-        return pipeline.lower(alone, self.options, start="loops", observe=self._observe)
+        alone = replace(self.scheduled, functions=(self.scheduled["main"],))
+        return pipeline.lower(alone, self.options, observe=self._observe)
 
     @cached_property
     def llvm(self) -> str:
@@ -129,7 +117,7 @@ class Build:
         """`prepare` runs here and now, whatever CPU the model is for."""
         function = replace(self.scheduled["prepare"], name="main")
         options = replace(self.options, target=targets.host())
-        return Build(Module((function,)), options, start="loops")
+        return Build(replace(self.scheduled, functions=(function,)), options)
 
     def _pack(
         self, places: Mapping[str, Array], weights: Mapping[str, Array], threads: int | None
