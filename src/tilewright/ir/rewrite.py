@@ -77,9 +77,9 @@ def rewrite_block(block: Block, rule: Rule, remarks: list[Remark] | None = None)
                     values[before] = after
                 if after is not kept:
                     counts[after] = counts.get(after, 1) - 1 + counts[before]
-        return builder.finish(block.arguments, (values.get(v, v) for v in block.results))
+        return prune(builder.finish(block.arguments, (values.get(v, v) for v in block.results)))
 
-    return prune(visit(block))
+    return visit(block)
 
 
 def has_effects(op: Op) -> bool:
