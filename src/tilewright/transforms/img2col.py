@@ -97,10 +97,10 @@ def _runs(op: Generic, loops: Sequence[int]) -> list[list[int]]:
     """`loops`, grouped where every operand stores them one after another, or uses none of them."""
 
     def adjacent(first: int, second: int, value: Value, indices: Map) -> bool:
-        pair = [(LOOPS[loop], op.extents[loop]) for loop in (first, second)]
+        pair = (LOOPS[first], op.extents[first]), (LOOPS[second], op.extents[second])
         uses = [index for index in indices if loops_in(index) & {first, second}]
         axes = zip(indices, value.shape, strict=True)
-        return not uses or (len(uses) == 2 and tuple(pair) in pairwise(axes))
+        return not uses or (len(uses) == 2 and pair in list(pairwise(axes)))
 
     runs: list[list[int]] = []
     for loop in loops:
@@ -121,16 +121,16 @@ def _merge_loops(b: Builder, op: Generic, runs: Sequence[Sequence[int]]) -> Valu
         for loop in reversed(run[1:]):
             points[loop], rest = rest % op.extents[loop], rest // op.extents[loop]
         points[run[0]] = rest
-    heads = {run[0]: at for at, run in enumerate(runs) if len(run) > 1}
-    absorbed = {loop for run in runs for loop in run[1:]}
+    heads: dict[Dim, int] = {LOOPS[run[0]]: at for at, run in enumerate(runs) if len(run) > 1}
+    absorbed = {LOOPS[loop] for run in runs for loop in run[1:]}
     operands, maps = [], []
     for value, indices in zip(op.operands, op.maps, strict=True):
         axes = [
-            (extents[heads[loop]], LOOPS[heads[loop]])
-            if loop is not None and loop in heads
+            (extents[heads[index]], LOOPS[heads[index]])
+            if index in heads
             else (size, compose((index,), points)[0])
             for index, size in zip(indices or (), value.shape, strict=True)
-            if (loop := loop_of(index)) not in absorbed
+            if index not in absorbed
         ]
         operands.append(b.reshape(value, [size for size, _ in axes]))
         maps.append(tuple(index for _, index in axes))

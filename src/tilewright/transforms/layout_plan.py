@@ -82,7 +82,7 @@ class _Planner:
         self.forced: set[Op] = set()
         self.reasons: dict[Op, str] = {}
         self.free: set[Value] = set()
-        """Weights, and what is computed from them alone: packing those costs nothing at run time."""
+        """Weights, and what is computed from them alone: packing those is free at run time."""
         self.offered: dict[Value, Layout] = {}
         self.wanted: dict[Value, list[Layout]] = defaultdict(list)
         for result in block.results:

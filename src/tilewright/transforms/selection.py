@@ -81,27 +81,30 @@ class Selection:
         by_index = replace(self, tie=self.tie.by_index, nan_tie=self.nan_tie.by_index)
         return by_index.apply(b, old, new)
 
-    def apply(self, b: Builder, old: Sequence[Value], new: Sequence[Value]) -> list[Value]:
-        """One step of the reduction, which takes nothing from the identities."""
+    def apply(
+        self, b: Builder, old: Sequence[Value], new: Sequence[Value], partial: bool = True
+    ) -> list[Value]:
+        """One step of the reduction. A `partial` result may still be the identities."""
+
+        def wins(tie: Tie) -> Value:
+            if tie is Tie.LAST:
+                return b.compare("ne", new[1], self.identities[1]) if partial else b.constant(1, I1)
+            sign = "u" if self.unsigned[1] else "s"
+            return b.compare(sign + ("lt" if tie is Tie.LOWEST else "gt"), new[1], old[1])
+
         is_float = self.elements[0].is_float
         prefix = "o" if is_float else "u" if self.unsigned[0] else "s"
         take = b.compare(prefix + ("gt" if self.greatest else "lt"), new[0], old[0])
         if self.tie is not Tie.FIRST:
             equal = b.compare("oeq" if is_float else "eq", new[0], old[0])
-            take = b.arith("ori", take, b.arith("andi", equal, self._wins(b, self.tie, old, new)))
+            take = b.arith("ori", take, b.arith("andi", equal, wins(self.tie)))
         if self.nan is not Nan.SKIPPED:
             suspect, other = (new[0], old[0]) if self.nan is Nan.WINS else (old[0], new[0])
-            wins = b.compare("ord", other, other)
+            better = b.compare("ord", other, other)
             if self.nan_tie is not Tie.FIRST:
-                wins = b.arith("ori", wins, self._wins(b, self.nan_tie, old, new))
-            take = b.arith("ori", take, b.arith("andi", b.compare("uno", suspect, suspect), wins))
+                better = b.arith("ori", better, wins(self.nan_tie))
+            take = b.arith("ori", take, b.arith("andi", b.compare("uno", suspect, suspect), better))
         return [b.select(take, x, y) for x, y in zip(new, old, strict=True)]
-
-    def _wins(self, b: Builder, tie: Tie, old: Sequence[Value], new: Sequence[Value]) -> Value:
-        if tie is Tie.LAST:
-            return b.compare("ne", new[1], self.identities[1])
-        predicate = ("u" if self.unsigned[1] else "s") + ("lt" if tie is Tie.LOWEST else "gt")
-        return b.compare(predicate, new[1], old[1])
 
 
 def extreme(element: Scalar, highest: bool, unsigned: bool = False) -> float:

@@ -66,7 +66,7 @@ def regroup(
         *elements, limit, best, at = arguments
         x, i = candidates(b, elements)
         early = b.compare("slt", b.convert(b.dim(position), I64), limit)
-        return reading.rule.apply(b, (best, at), (b.select(early, x, math.nan), i))
+        return reading.rule.apply(b, (best, at), (b.select(early, x, math.nan), i), partial=False)
 
     limits = b.fill(op.inits[index].shape, b.constant(never, I64))
     indices = op.result_maps[index]

@@ -1,5 +1,6 @@
 """Turns a reduction into loops over tiles, with one horizontal step after them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -12,7 +13,7 @@ from tilewright.ir.core import Module, Op, Value
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS, compose, loop_of, projection
 from tilewright.ir.rewrite import Declined, Remark, Rewrite, rewrite
-from tilewright.ir.tensor import Generic
+from tilewright.ir.tensor import Generic, Slice
 from tilewright.transforms.combiner import Combiner, find_combiner
 from tilewright.transforms.regroup import (
     NOT_ASSOCIATIVE,
@@ -62,7 +63,9 @@ def tile_reduction(module: Module, control: Control, remarks: list[Remark] | Non
             return None
         if any(operand.shape and operand.tensor.encoding for operand in op.operands):
             return Declined("an operand has an encoding")
-        if carried.issuperset(op.inits) and dims.at_most(dims.product(op.extents), tiles.tile_1d):
+        sources = [v.op.operands[0] if isinstance(v.op, Slice) else v for v in op.inits]
+        points = math.prod(dims.bounds(extent)[1] for extent in op.extents)
+        if carried.issuperset(sources) and points <= max(tiles.tile_1d, math.prod(tiles.tile_2d)):
             return Declined("the op is already one tile of a loop")
         if all(op.extents[loop] == 1 for loop in op.parallel):
             return tile_to_vector(b, op, tiles.tile_1d, tiles.vector_size)
