@@ -29,6 +29,7 @@ from tilewright.transforms.inline import inline_calls
 from tilewright.transforms.materialize_encoding import materialize_encoding
 from tilewright.transforms.prepare import hoist_prepare
 from tilewright.transforms.propagate_layout import no_worse, propagate_layout
+from tilewright.transforms.reciprocals import use_reciprocals
 from tilewright.transforms.reshapes import propagate_reshapes
 from tilewright.transforms.scales import fold_scales
 from tilewright.transforms.set_encoding import fixed_padding, set_encoding
@@ -62,12 +63,15 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
     "simplify": [
         ("canonicalize", lambda m, _: canonicalize(m)),
         ("fold-unit-dims", lambda m, _: fold_unit_dims(m)),
-        ("propagate-reshapes", lambda m, _: propagate_reshapes(m)),
         ("canonicalize", lambda m, _: canonicalize(m)),
+        ("cse", lambda m, _: cse(m)),
+        ("propagate-reshapes", lambda m, _: propagate_reshapes(m)),
         ("fold-scales", lambda m, _: fold_scales(m)),
+        ("canonicalize", lambda m, _: canonicalize(m)),
         ("cse", lambda m, _: cse(m)),
     ],
     "restructure": [
+        ("use-reciprocals", lambda m, _: use_reciprocals(m)),
         ("split-reduction", lambda m, _: split_reduction(m, split_ratio)),
     ],
     "layout": [
@@ -101,7 +105,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
 
 OPTIONAL = frozenset(
     "canonicalize fold-unit-dims propagate-reshapes fold-scales cse split-reduction set-encoding "
-    "propagate-layout hoist-prepare fuse tile-reduction".split()
+    "propagate-layout hoist-prepare use-reciprocals fuse tile-reduction".split()
 )
 """What can be disabled. The program is correct without these, only slower."""
 

@@ -1,4 +1,4 @@
-"""Gives the buffers that a workgroup allocates a home: the stack, or its worker's part of the arena."""
+"""Puts a workgroup's buffers on the stack, or in its worker's part of the arena."""
 
 from dataclasses import replace
 

@@ -117,7 +117,7 @@ def lower_extract(
             continue
         if fallback:
             inside.append(b.compare("ult", index, b.dim(size)))
-        elif not dims.at_most(1, size):
+        elif not dims.at_most(1, size) and not _empties_a_loop(size, extents):
             inside.append(b.compare("sgt", b.dim(size), 0))
         if known is not None:
             affine += (
@@ -159,6 +159,13 @@ def _within(index: Dim, size: Dim, extents: Mapping[Symbol, Dim]) -> bool:
         lowest = dims.substitute(lowest, first if step > 0 else last)
         highest = dims.substitute(highest, last if step > 0 else first)
     return dims.at_most(0, lowest) and dims.at_most(highest, size - 1)
+
+
+def _empties_a_loop(size: Dim, extents: Mapping[Symbol, Dim]) -> bool:
+    """Whether the body cannot run when `size` is zero."""
+    return isinstance(size, Symbol) and any(
+        dims.substitute(extent, {size: 0}) == 0 for extent in extents.values()
+    )
 
 
 def _is_zero(op: Op | None) -> bool:

@@ -24,7 +24,7 @@ from tilewright.ir.types import BufferType
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """`count` tiles from `start` on, each of `unroll` vectors. If partial, `size` points are real."""
+    """`count` tiles from `start` on, each of `unroll` vectors. If given, `size` points exist."""
 
     start: Dim
     count: Dim

@@ -162,7 +162,7 @@ def _across_lanes(choice: Choice, reads: Sequence[Access], target: Target) -> No
 def _down_lanes(choice: Choice, reads: Sequence[Access], target: Target, regroup: bool) -> None:
     """Each lane has a result of its own, as in column sums and pooling."""
     chains = _accumulators(choice, target)
-    for axis in sorted(reversed(choice.parallel), key=lambda axis: axis != choice.vector)[:2]:
+    for axis in sorted(choice.parallel[::-1], key=lambda axis: axis != choice.vector)[:2]:
         choice.unroll[axis] = _even_share(
             choice.steps(axis), chains // volume(choice.unroll.values())
         )
@@ -297,11 +297,7 @@ def _transpose_in_registers(choice: Choice, reads: Sequence[Access]) -> None:
     for access in reads:
         stride = access.stride(vector, choice.lanes)
         axis = contiguous_axis(access, choice.stage.axes)
-        if (
-            stride in (0, 1, None)
-            or axis is None
-            or (axis.reduction and axis != choice.reductions[-1])
-        ):
+        if stride in (0, 1) or axis is None or (axis.reduction and axis != choice.reductions[-1]):
             continue
         short = isinstance(axis.extent, int) and 0 < axis.extent <= choice.lanes
         size = estimate(axis.extent) if short else min(choice.lanes, 16)

@@ -109,7 +109,7 @@ def access_cost(access: Access, axis: Axis, lanes: int, axes: Sequence[Axis]) ->
         return 3 * lanes
     if isinstance(stride, int) and abs(stride) <= SHORT_STRIDE:
         return 2 * abs(stride)
-    if stride is not None and contiguous_axis(access, axes) is not None:
+    if contiguous_axis(access, axes) is not None:
         return 1 + lanes.bit_length()
     return 2 * lanes
 

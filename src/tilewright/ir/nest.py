@@ -100,8 +100,11 @@ class Across(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Strided(Op):
-    """Loads a vector whose first `count` lanes lie `stride` apart in its buffer."""
+    """Loads a vector whose elements lie apart: `offset` is a function of `lane`.
+
+    Only the first `count` lanes are wanted, and the others' offsets need not be in bounds.
+    """
 
     offset: Dim
-    stride: Dim
+    lane: Symbol
     count: int

@@ -10,7 +10,7 @@ from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.kernel import Kernel
 from tilewright.ir.maps import LOOPS
 from tilewright.ir.memory import WORKERS, Forall
-from tilewright.ir.nest import Parallel, Reduce, Tile
+from tilewright.ir.nest import Parallel, Reduce, Strided, Tile
 from tilewright.ir.scalar import Bind
 from tilewright.ir.signatures import Violation, check_op, expect, expect_fit
 from tilewright.ir.tensor import Generic
@@ -80,6 +80,8 @@ class _Scope:
                 bound = [loop.index for loop in op.loops]
             case Tile():
                 bound = (*op.indices, op.lane)
+            case Strided():
+                bound = (op.lane,)
             case Bind():
                 expect(op.symbol not in self.symbols, f"{op.symbol} is already bound")
                 self.symbols.add(op.symbol)

@@ -146,9 +146,14 @@ class Lanes:
             return self.once(Load, [buffer, *filter(None, [condition])], element, start)
         if stride == 1:
             return self.once(Load, [buffer, *self.mask(count, condition)], type_, start)
-        if stride is not None and condition is None and isinstance(count, int | None):
-            return self.once(Strided, [buffer], type_, start, stride, count or self.lanes)
-        view, offsets = self._scattered(address)
+        if condition is None:
+            offset = address.offset
+            if not isinstance(count, int | None):
+                # Lanes that are off read the last one again, which needs no mask.
+                offset = dims.substitute(offset, {self.lane: dims.minimum(self.lane, count - 1)})
+            wanted = count if isinstance(count, int) else self.lanes
+            return self.once(Strided, [buffer], type_, offset, self.lane, wanted)
+        view, offsets = self.scattered(address)
         return self.once(LoadAt, [view, offsets, *self.mask(count, condition)], type_)
 
     def load_at(
@@ -159,7 +164,7 @@ class Lanes:
                 self._seen[offset] = self.b.bind(offset, Symbol("at", -np.inf))
             moved = Address(address.buffer, address.offset + self._seen[offset])
             return self.load(moved, count, condition)
-        view, offsets = self._scattered(address)
+        view, offsets = self.scattered(address)
         if self.lane in dims.symbols_of(address.offset):
             offset = self.arith("addi", offset, offsets)
         type_ = VectorType(self.lanes, address.buffer.element)
@@ -175,7 +180,7 @@ class Lanes:
             self.b.emit(Store, operands, (), start, streaming and count is None)
         else:
             self.b.emit(
-                StoreAt, [self.widen(value), *self._scattered(address), *self.mask(count)], ()
+                StoreAt, [self.widen(value), *self.scattered(address), *self.mask(count)], ()
             )
 
     def _line(self, offset: Dim) -> tuple[Dim, Dim | None]:
@@ -187,7 +192,8 @@ class Lanes:
         line: tuple[Dim, Dim | None] = self._seen[key]
         return line
 
-    def _scattered(self, address: Address) -> tuple[Value, Value]:
+    def scattered(self, address: Address) -> tuple[Value, Value]:
+        """A buffer, and each lane's offset in it."""
         varying, uniform = dims.partition(address.offset, [self.lane])
         view = self.once(View, [address.buffer], address.buffer.type, uniform)
         return view, self.widen(self._compute(varying, I32 if _fits_i32(varying) else INDEX))

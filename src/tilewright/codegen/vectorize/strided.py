@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.codegen.vectorize.lanes import Address, Lanes, lanes_of
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Block, Op, Value
 from tilewright.ir.dims import Dim
-from tilewright.ir.memory import Broadcast, Load, LoadAt, Shuffle, View
+from tilewright.ir.memory import Load, LoadAt, Shuffle
 from tilewright.ir.nest import Strided
-from tilewright.ir.types import I1, I32, INDEX, VectorType
+from tilewright.ir.types import I1, VectorType
 
 SHORT_STRIDE = 4
 
@@ -45,8 +46,15 @@ def _lower(block: Block, values: dict[Value, Value]) -> Block:
 
 
 def _lanes(op: Op) -> int:
-    assert isinstance(type_ := op.types[0], VectorType)
-    return type_.lanes
+    return lanes_of(op.result)
+
+
+def _stride(op: Strided) -> Dim | None:
+    return dims.coefficient(op.offset, op.lane)
+
+
+def _row(op: Strided, lane: int) -> Dim:
+    return dims.substitute(op.offset, {op.lane: lane})
 
 
 def _runs(block: Block) -> Iterator[Sequence[Strided]]:
@@ -55,7 +63,7 @@ def _runs(block: Block) -> Iterator[Sequence[Strided]]:
     for op in block.ops:
         if isinstance(op, Strided):
             constant = sum(factor for atoms, factor in dims.terms_of(op.offset) if not atoms)
-            groups[op.operands, op.offset - constant, op.stride, op.count][constant] = op
+            groups[op.operands, op.offset - constant, op.count][constant] = op
     for columns in groups.values():
         while columns:
             first = min(columns)
@@ -64,7 +72,7 @@ def _runs(block: Block) -> Iterator[Sequence[Strided]]:
                 first + column in columns for column in range(width, 2 * width)
             ):
                 width *= 2
-            stride = columns[first].stride
+            stride = _stride(columns[first])
             if isinstance(stride, int) and width < stride <= SHORT_STRIDE:
                 width = 1
             yield [columns.pop(first + column) for column in range(width)]
@@ -87,14 +95,12 @@ def _span(b: Builder, op: Strided, start: Dim, length: int) -> list[Value]:
 
 def _transposed(b: Builder, op: Strided, width: int) -> list[Value]:
     lanes = _lanes(op)
-    if op.stride == width:
-        vectors = _span(b, op, op.offset, op.count * width)
+    if _stride(op) == width:
+        vectors = _span(b, op, _row(op, 0), op.count * width)
         vectors += vectors[-1:] * (width - len(vectors))
     else:
         type_ = VectorType(width, op.result.element)
-        vectors = [
-            b.value(Load, op.operands, type_, op.offset + r * op.stride) for r in range(op.count)
-        ]
+        vectors = [b.value(Load, op.operands, type_, _row(op, r)) for r in range(op.count)]
         vectors += vectors[-1:] * (lanes - op.count)
         length = width
         while length < lanes:
@@ -109,11 +115,11 @@ def _transposed(b: Builder, op: Strided, width: int) -> list[Value]:
 
 
 def _single(b: Builder, op: Strided) -> Value:
-    lanes, stride = _lanes(op), op.stride
-    if isinstance(stride, int) and abs(stride) <= SHORT_STRIDE:
+    lanes, stride = _lanes(op), _stride(op)
+    if isinstance(stride, int) and 0 < abs(stride) <= SHORT_STRIDE:
         lowest = min(0, (op.count - 1) * stride)
         wanted = [min(lane, op.count - 1) * stride - lowest for lane in range(lanes)]
-        result, *others = _span(b, op, op.offset + lowest, max(wanted) + 1)
+        result, *others = _span(b, op, _row(op, 0) + lowest, max(wanted) + 1)
         picks = [position % lanes for position in wanted]
         for number, vector in enumerate(others, start=1):
             picks = [
@@ -122,14 +128,6 @@ def _single(b: Builder, op: Strided) -> Value:
             ]
             result, picks = _shuffle(b, [result, vector], picks), list(range(lanes))
         return result if others else _shuffle(b, [result], picks)
-    # Lanes that are off read the last row again, which needs no mask.
-    rows = np.minimum(np.arange(lanes), op.count - 1)
-    if isinstance(stride, int):
-        offsets = b.constant(
-            rows * stride, VectorType(lanes, I32 if abs(stride) * lanes < 2**31 else INDEX)
-        )
-    else:
-        steps = b.value(Broadcast, [b.dim(stride)], VectorType(lanes, INDEX))
-        offsets = b.arith("muli", steps, b.constant(rows, steps.type))
-    view = b.value(View, op.operands, op.operands[0].type, op.offset)
-    return b.value(LoadAt, [view, offsets], op.types[0])
+    offset = dims.substitute(op.offset, {op.lane: dims.minimum(op.lane, op.count - 1)})
+    places = Lanes(b, op.lane, lanes).scattered(Address(op.operands[0], offset))
+    return b.value(LoadAt, places, op.types[0])

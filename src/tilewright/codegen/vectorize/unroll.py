@@ -143,7 +143,7 @@ class _Unroller:
             point.count = None
 
     def _across(self, lanes: Lanes, op: Across) -> None:
-        """Halve the lanes of each point until one is left. While it can, a vector holds two points."""
+        """Halve the lanes of each point until one is left. Points pair up to keep vectors full."""
         rows = [[lanes.widen(point[value]) for value in op.operands] for point in self.points]
         width = lanes.lanes
         while width > 1:

@@ -123,6 +123,9 @@ def _pack(b: Builder, op: Pack) -> Value:
         whole &= dims.divide_exactly(source.shape[axis], tile) is not None
     if whole:
         _copy(b, source, op.result.shape, tuple(indices))
+    elif len(op.operands) == 1 and len(layout.order) - 1 not in layout.axes:
+        # Undefined padding may repeat the last row, so that rows can be loaded whole.
+        b.compute(op.result.shape, [(source, None)], lambda body, x: body.extract(x, indices))
     else:
         padding = op.operands[1] if len(op.operands) > 1 else b.constant(0, source.element)
         b.compute(

@@ -1,0 +1,88 @@
+"""Divides once for a row, rather than once for each element, where the divisor is a sum.
+
+before:  y[i, j] = x[i, j] / s[i]
+after:   r[i] = 1 / s[i];  y[i, j] = x[i, j] * r[i]
+
+This adds one rounding, so it is done only to a divisor that comes from a sum of floats: a sum may
+be regrouped, and has no exact value to keep. A divisor whose reciprocal would leave the normal
+range is scaled by a power of two, and so is the dividend.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilewright.ir.builder import Body, Builder
+from tilewright.ir.core import Module, Op, Value
+from tilewright.ir.maps import identity
+from tilewright.ir.rewrite import Rewrite, rewrite
+from tilewright.ir.scalar import Arith, Constant
+from tilewright.ir.tensor import Generic
+from tilewright.ir.types import F32
+from tilewright.transforms.work import volume
+
+LEAST_REUSE = 8
+_SCALE = 2.0**64
+
+
+def use_reciprocals(module: Module) -> Module:
+    def rule(b: Builder, op: Op) -> Rewrite:
+        if not isinstance(op, Generic):
+            return None
+        match op.body.ops:
+            case (Arith(name="divf", operands=(dividend, divisor)),) if divisor.element is F32:
+                position = op.body.arguments.index(divisor)
+            case _:
+                return None
+        if position >= op.input_count or dividend is divisor:
+            return None
+        source = op.inputs[position]
+        if volume(op.extents) < LEAST_REUSE * volume(source.shape) or not _is_summed(source):
+            return None
+        indices = identity(len(source.shape))
+        factors = b.compute(source.shape, [(source, indices)], _factors(source))
+        body = Builder(op.origin)
+        arguments = [Value(F32) for _ in factors]
+        quotient = dividend
+        for argument in arguments:
+            quotient = body.arith("mulf", quotient, argument)
+        results = [quotient if r is op.body.ops[0].result else r for r in op.body.results]
+        return b.append(
+            replace(
+                op,
+                operands=(*factors, *op.operands),
+                maps=(op.maps[position],) * len(factors) + op.maps,
+                body=body.finish((*arguments, *op.body.arguments), results),
+            )
+        )
+
+    return rewrite(module, rule)
+
+
+def _factors(divisor: Value) -> Body:
+    def of_root(b: Builder, x: Value) -> Value:
+        return b.arith("divf", 1, x)
+
+    def of_any(b: Builder, x: Value) -> Sequence[Value]:
+        size, one = b.arith("absf", x), b.constant(1, F32)
+        scale = b.select(b.compare("olt", size, 1 / _SCALE), _SCALE, one)
+        scale = b.select(b.compare("ogt", size, _SCALE), 1 / _SCALE, scale)
+        return scale, b.arith("divf", 1, b.arith("mulf", x, scale))
+
+    # A square root is zero, infinite, or far from both ends of the range.
+    source = divisor.op
+    last = source.body.results[divisor.position].op if isinstance(source, Generic) else None
+    return of_root if isinstance(last, Arith) and last.name == "sqrt" else of_any
+
+
+def _is_summed(value: Value, depth: int = 6) -> bool:
+    op = value.op
+    if not isinstance(op, Generic) or depth == 0:
+        return False
+    if op.reductions:
+        return any(isinstance(x, Arith) and x.name in ("addf", "fma") for x in op.body.ops)
+    smooth = all(isinstance(x, Constant) or _is_smooth(x) for x in op.body.ops)
+    return smooth and any(_is_summed(source, depth - 1) for source in op.inputs)
+
+
+def _is_smooth(op: Op) -> bool:
+    return isinstance(op, Arith) and op.name in ("addf", "mulf", "divf", "sqrt", "maximumf")
