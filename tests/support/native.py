@@ -1,11 +1,9 @@
 """Builds programs of buffer and vector ops by hand, and runs them as machine code."""
 
 import ctypes
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from tilewright.runtime.loader import load_object
 
 from tilewright.codegen.link import compile_object
 from tilewright.codegen.llvm import emit_llvm
@@ -16,6 +14,7 @@ from tilewright.ir.driver import Pointer
 from tilewright.ir.memory import Forall, Load, Store
 from tilewright.ir.types import INDEX, BufferType, Scalar, VectorType
 from tilewright.runtime import abi, pool
+from tilewright.runtime.loader import Library
 from tilewright.targets import TARGETS, host
 
 RUNNABLE = [target for target in TARGETS.values() if target.features <= host().features]
@@ -55,7 +54,7 @@ def forall(b, count, body, threaded=1):
 
 @cache
 def thread_pool():
-    return load_object(compile_object(pool.pool_ir(), host()), [pool.PARALLEL, pool.BUDGET])
+    return Library([compile_object(pool.pool_ir(), host())], [pool.PARALLEL, pool.BUDGET])
 
 
 def new_context(workers=1):
@@ -68,7 +67,7 @@ def new_context(workers=1):
 def compiled(module, target=None):
     """A function of the arrays, the sizes and a context, which returns the status."""
     target = target or host()
-    library = load_object(compile_object(emit_llvm(module, target), target), [abi.RUN])
+    library = Library([compile_object(emit_llvm(module, target), target)], [abi.RUN])
     signature = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
 
     def run(arrays, sizes=(), context=None):
@@ -101,7 +100,3 @@ def lanewise(body, arrays, lanes=None, target=None, lower=lambda module: module)
     run = compiled(lower(program([*elements, *results], loop)), target)
     assert run([*(np.resize(array, padded) for array in arrays), *outputs]) is abi.Status.OK
     return [output[:count] for output in outputs]
-
-
-def without(target, *features):
-    return replace(target, features=target.features - set(features))
