@@ -14,7 +14,7 @@ from tilewright.ir.driver import Pointer
 from tilewright.ir.memory import Forall, Load, Store
 from tilewright.ir.types import INDEX, BufferType, Scalar, VectorType
 from tilewright.runtime import abi, pool
-from tilewright.runtime.loader import Library
+from tilewright.runtime.loader import load_object
 from tilewright.targets import TARGETS, host
 
 RUNNABLE = [target for target in TARGETS.values() if target.features <= host().features]
@@ -54,7 +54,7 @@ def forall(b, count, body, threaded=1):
 
 @cache
 def thread_pool():
-    return Library([compile_object(pool.pool_ir(), host())], [pool.PARALLEL, pool.BUDGET])
+    return load_object(compile_object(pool.pool_ir(), host()), [pool.PARALLEL, pool.BUDGET])
 
 
 def new_context(workers=1):
@@ -67,7 +67,7 @@ def new_context(workers=1):
 def compiled(module, target=None):
     """A function of the arrays, the sizes and a context, which returns the status."""
     target = target or host()
-    library = Library([compile_object(emit_llvm(module, target), target)], [abi.RUN])
+    library = load_object(compile_object(emit_llvm(module, target), target), [abi.RUN])
     signature = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
 
     def run(arrays, sizes=(), context=None):

@@ -18,7 +18,7 @@ from llvmlite import binding
 
 from tilewright.runtime import abi, pool
 from tilewright.runtime.host import usable_cores
-from tilewright.runtime.loader import LLVM_LOCK, Library, host_machine
+from tilewright.runtime.loader import LLVM_LOCK, host_machine, load_object
 
 UNFIT = -1
 """The status of a call whose arrays must be converted first."""
@@ -52,9 +52,10 @@ class Bridge:
             cancel=abi.Context.CANCEL.value,
             seed=abi.Context.SEED.value,
         )
-        machine = host_machine()
-        self._library = library = Library(
-            (machine.emit_object(binding.parse_assembly(part)) for part in (text, pool.pool_ir())),
+        module = binding.parse_assembly(text)
+        module.link_in(binding.parse_assembly(pool.pool_ir()))
+        self._library = library = load_object(
+            host_machine().emit_object(module),
             exports=("method", "allocate", pool.PARALLEL, *_VARIABLES),
             python_api=re.findall(r"declare \w+ @(Py\w+)", text),
         )

@@ -18,30 +18,29 @@ os.register_at_fork(
 class Library:
     """Loaded code, which is unloaded when this object is dropped."""
 
-    def __init__(
-        self, objects: Iterable[bytes], exports: Iterable[str], python_api: Iterable[str] = ()
-    ) -> None:
-        builder = binding.JITLibraryBuilder().add_current_process()
-        for code in objects:
-            builder.add_object_img(code)
-        for name in exports:
-            builder.export_symbol(name)
-        for name in python_api:
-            builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
-        engine = binding.create_lljit_compiler(
-            host_machine(), use_jit_link=True, suppress_errors=True
-        )
-        try:
-            self._tracker, self._engine = builder.link(engine, "model"), engine
-        except RuntimeError as error:
-            raise ArtifactError(f"the model's code cannot be linked: {error}") from None
+    def __init__(self, engine: binding.LLJIT, tracker: binding.ResourceTracker) -> None:
+        self._engine, self._tracker = engine, tracker
 
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])
 
     def __del__(self) -> None:
         # The tracker must go before its engine.
-        self.__dict__.pop("_tracker", None)
+        del self._tracker
+
+
+def load_object(code: bytes, exports: Iterable[str], python_api: Iterable[str] = ()) -> Library:
+    """The code may use the C library, and the functions of the interpreter that are named."""
+    builder = binding.JITLibraryBuilder().add_current_process().add_object_img(code)
+    for name in exports:
+        builder.export_symbol(name)
+    for name in python_api:
+        builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+    engine = binding.create_lljit_compiler(host_machine(), use_jit_link=True, suppress_errors=True)
+    try:
+        return Library(engine, builder.link(engine, "model"))
+    except RuntimeError as error:
+        raise ArtifactError(f"the model's code cannot be linked: {error}") from None
 
 
 def host_machine() -> binding.TargetMachine:

@@ -12,7 +12,7 @@ from tilewright.runtime.bridge import UNFIT, shared_bridge
 from tilewright.runtime.frame import Frame, Words
 from tilewright.runtime.host import choose_threads, cpu_features
 from tilewright.runtime.inputs import Inputs, conform, explain_shapes, in_order
-from tilewright.runtime.loader import LLVM_LOCK, Library
+from tilewright.runtime.loader import LLVM_LOCK, Library, load_object
 from tilewright.runtime.memory import Array
 from tilewright.runtime.signature import TensorSpec
 
@@ -124,7 +124,7 @@ class Model:
         with LLVM_LOCK:
             if self._library is None:
                 require_runnable(self.artifact)
-                self._library = Library([self.artifact.code], [abi.RUN])
+                self._library = load_object(self.artifact.code, [abi.RUN])
             return self._library
 
     def new_frame(self) -> Frame:

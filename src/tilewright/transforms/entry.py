@@ -66,21 +66,14 @@ def fix_shapes(module: Module, shapes: Mapping[str, Any]) -> Module:
     for key, size, fixed in sorted(wanted, key=lambda item: not isinstance(item[1], Symbol)):
         if not isinstance(fixed, Integral) or not 0 <= int(fixed) < 2**62:
             raise InputError(f"shapes has {fixed!r} for {key!r}, which is not a size")
-        _solve(dims.substitute(size, values), int(fixed), values)
+        if isinstance(size, Symbol):
+            values.setdefault(size, int(min(max(int(fixed), size.low), size.high)))
         if (found := dims.substitute(size, values)) != int(fixed):
             raise InputError(f"shapes gives {key!r} the size {fixed}, where it must be {found}")
     fixed_main = main.with_body(clone_block(main.body, {}, values))
     return replace(
         module, functions=tuple(fixed_main if f is main else f for f in module.functions)
     )
-
-
-def _solve(size: Dim, fixed: int, values: dict[Symbol, Dim]) -> None:
-    """If `size` is linear in one symbol, give that the value that brings it nearest to `fixed`."""
-    match dims.in_order(dims.symbols_of(size)):
-        case [symbol] if isinstance(slope := dims.coefficient(size, symbol), int):
-            value = (fixed - dims.evaluate(size, {symbol: 0})) // slope
-            values[symbol] = int(min(max(value, symbol.low), symbol.high))
 
 
 def _with_ports(function: Function) -> Function:

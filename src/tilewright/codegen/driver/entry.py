@@ -5,8 +5,6 @@ from collections.abc import Hashable, Sequence
 
 from tilewright.codegen.buffers import buffer_type, load, store
 from tilewright.codegen.driver.records import follow, record_in
-from tilewright.errors import UnsupportedError
-from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.control import Assert
 from tilewright.ir.core import Function, Value
@@ -37,10 +35,11 @@ def read_inputs(b: Builder, function: Function, table: Value) -> tuple[list[Valu
             axes.append((size, load(b, shape, axis), place))
     bound: set[Symbol] = set()
     for size, found, place in sorted(axes, key=lambda axis: not isinstance(axis[0], Symbol)):
-        for symbol in dims.symbols_of(size) - bound:
-            _bind(b, symbol, _solve(b, size, symbol, found, bound), place)
-            bound.add(symbol)
-        b.emit(Assert, (b.compare("eq", found, b.dim(size)),), (), f"{place} must be {size}")
+        if isinstance(size, Symbol) and size not in bound:
+            _bind(b, size, found, place)
+            bound.add(size)
+        else:
+            b.emit(Assert, (b.compare("eq", found, b.dim(size)),), (), f"{place} must be {size}")
     return values, bound
 
 
@@ -48,16 +47,6 @@ def write_shape(b: Builder, record: Value, shape: Sequence[Dim]) -> None:
     words = follow(b, record, abi.Buffer.SHAPE.value)
     for axis, size in enumerate(shape):
         store(b, b.dim(size), words, axis)
-
-
-def _solve(b: Builder, size: Dim, symbol: Symbol, found: Value, bound: set[Symbol]) -> Value:
-    """The value of `symbol` for which `size` is `found`, if there is one."""
-    if size is symbol:
-        return found
-    slope = dims.coefficient(size, symbol)
-    if slope is None or dims.symbols_of(size) - bound != {symbol}:
-        raise UnsupportedError(f"the shapes of the inputs do not determine {symbol} in {size}")
-    return b.arith("divsi", b.arith("subi", found, b.dim(size - slope * symbol)), b.dim(slope))
 
 
 def _bind(b: Builder, symbol: Symbol, value: Value, place: str) -> None:
