@@ -154,15 +154,8 @@ def erf_pieces():
 
 
 def spell(coefficients, dtype):
-    return " ".join(str(dtype(c)) for c in coefficients)
-
-
-def wrapped(text):
-    return (
-        '"""\n'
-        + textwrap.fill(text, 100, initial_indent=" " * 8, subsequent_indent=" " * 8)
-        + '"""'
-    )
+    text = textwrap.fill(" ".join(str(dtype(c)) for c in coefficients), 88)
+    return '"""\n' + textwrap.indent(text, " " * 8) + '"""'
 
 
 def main():
@@ -173,10 +166,10 @@ def main():
             dtype = np.float64 if accuracy == "f64" else np.float32
             coefficients, error = fit(function, weight, low, high, degree, dtype, fixed)
             print(f"{name} {accuracy}: relative error {error:.1e}")
-            lines.append(f'    "{accuracy}": {wrapped(spell(coefficients, dtype))},')
+            lines.append(f'    "{accuracy}": {spell(coefficients, dtype)},')
         lines += ["}", ""]
     lines += ["# For each power of r, its coefficients in erf(i / 8 + r)", "ERF_PIECES = ("]
-    lines += [f"    {wrapped(spell(row, np.float32))}," for row in erf_pieces()]
+    lines += [f"    {spell(row, np.float32)}," for row in erf_pieces()]
     OUTPUT.write_text("\n".join([*lines, ")", ""]))
 
 

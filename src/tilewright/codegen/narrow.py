@@ -74,7 +74,7 @@ def _round(x: Number, element: Scalar) -> Number:
 
 
 def _shift_rounding(bits: Number, count: int) -> Number:
-    return (bits + (2 ** (count - 1) - 1) + (bits >> count & 1)) >> count
+    return (bits + ((1 << count - 1) - 1) + (bits >> count & 1)) >> count
 
 
 def _to_odd(x: Number, element: Scalar, unsigned: bool) -> Number:
