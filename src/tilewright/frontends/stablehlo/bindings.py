@@ -61,14 +61,16 @@ def parse(source: str | bytes, filename: str) -> Any:
 
 def _deserialize(artifact: bytes) -> Any:
     module = ir.Module.parse(artifact)
-    _run("vhlo-to-version{target=current},vhlo-legalize-to-stablehlo", module)
+    _run(
+        f"vhlo-to-version{{target={_hlo.get_current_version()}}},vhlo-legalize-to-stablehlo", module
+    )
     return module
 
 
 def _describe(diagnostics: list[Any], filename: str) -> str:
     if not diagnostics:
         return f"{filename}: not a StableHLO program"
-    place = diagnostics[0].location
+    place = ir.Location.from_attr(diagnostics[0].location.attr)
     if isinstance(place, ir.FileLineColLoc) and place.start_line:
         filename = f"{filename}:{place.start_line}:{place.start_col}"
     return f"{filename}: {diagnostics[0].message}"

@@ -99,7 +99,7 @@ class _Reader:
         return variable
 
     def location(self, place: Any) -> Location | None:
-        """JAX names an op and wraps the name around the call stack, whose top is the user's line."""
+        """JAX wraps an op's name around the call stack, whose top is the user's line."""
         if isinstance(place, ir.FileLineColLoc):
             name = self.filename if place.filename == "-" else place.filename
             return Location(name, place.start_line, place.start_col)
@@ -149,9 +149,11 @@ class _Reader:
             return tuple(x if isinstance(x, int) else self.attribute(x) for x in attribute)
         if isinstance(attribute, ir.DictAttr):
             return {named.name: self.attribute(named.attr) for named in attribute}
-        if isinstance(attribute, ir.DenseElementsAttr | ir.DenseResourceElementsAttr):
+        if isinstance(attribute, ir.DenseElementsAttr):
             return self.array(attribute)
         text = str(attribute)
+        if text.startswith("dense_resource<"):
+            return self.array(attribute)
         if enumeration := re.fullmatch(r"#\w+<\w+ (\w+)>|#stablehlo\.rng_\w+<(\w+)>", text):
             return enumeration[1] or enumeration[2]
         if kind := bindings.STRUCTURED_ATTRIBUTES.get(text[1:].partition("<")[0]):
@@ -167,7 +169,7 @@ class _Reader:
         shape = tuple(attribute.type.shape)
         if 0 in shape:
             return np.zeros(shape, type_.dtype)
-        if isinstance(attribute, ir.DenseResourceElementsAttr):
+        if not isinstance(attribute, ir.DenseElementsAttr):
             return self.resource(attribute, type_.dtype, shape)
         if type_.element is BF16:
             return _bfloat_array(str(attribute), shape)
@@ -177,7 +179,7 @@ class _Reader:
         return view.astype(type_.dtype).reshape(shape)
 
     def resource(self, attribute: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-        """The bindings reach a blob only through the printed module. It starts with its alignment."""
+        """Only the printed module shows a blob, after four bytes that hold its alignment."""
         if self.resources is None:
             section = str(self.module).rpartition("{-#")[2]
             self.resources = dict(re.findall(r'(\S+): "0x\w{8}(\w*)"', section))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewright.errors import ParseError
-from tilewright.frontends.library import movement
+from tilewright.frontends.library import movement, random
 from tilewright.frontends.library.creation import iota
 from tilewright.frontends.library.dtypes import FLOAT64, UINT64
 from tilewright.frontends.library.elementwise import bitcast, minimum

@@ -1,0 +1,47 @@
+"""The private parts of JAX that a call needs. The public ways cost ten times as much or more."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+from jax._src import config, core
+from jax._src.lib import _jax, jax_jit
+from jax._src.random.prng import PRNGKeyArray
+
+ArrayImpl: Any = _jax.ArrayImpl
+at_top_level: Callable[[], bool] = core.trace_ctx.is_top_level
+"""Whether no transformation is tracing."""
+settings: Callable[[], Any] = config.trace_context
+"""The part of JAX's configuration that changes what a function lowers to."""
+release_buffers: Callable[[], None] = _jax.collect_garbage
+"""JAX holds on to the memory of a dead array until this runs."""
+
+
+def argument_parser(jitted: Any) -> Callable[..., tuple[Any, list[Any]]]:
+    """From values and names to a hashable structure, statics included, and the other leaves."""
+    info, registry = jitted._jit_info, jax.tree_util.default_registry
+    numbers, names = list(info.static_argnums), list(info.static_argnames)
+    parse: Any = jax_jit.parse_arguments
+    return lambda args, kwargs: parse(
+        args, tuple(kwargs.values()), tuple(kwargs), numbers, names, registry
+    )
+
+
+def hoisted_constants(lowered: Any) -> list[Any]:
+    """Closed-over arrays that the module takes ahead of the function's own arguments."""
+    return list(lowered._lowering.const_args)
+
+
+def key_data(keys: Any) -> Any:
+    return keys._base_array
+
+
+def wrapper(aval: Any) -> Callable[[Any], Any]:
+    """Makes a JAX array of this type that shares the memory of an aligned NumPy array."""
+    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+        keys, data = partial(PRNGKeyArray, aval.dtype._impl), wrapper(core.physical_aval(aval))
+        return lambda array: keys(data(array))
+    devices = jax.local_devices(backend="cpu")[:1]
+    sharding, put = jax.sharding.SingleDeviceSharding(devices[0]), _jax.batched_device_put
+    return lambda array: put(aval, sharding, [array], devices, False)

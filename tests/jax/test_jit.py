@@ -1,0 +1,184 @@
+import dataclasses
+import pickle
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import tilewright
+from tests.support.programs import assert_close
+from tests.support.stablehlo import normal
+from tilewright.jax import FallbackWarning, jit
+
+pytestmark = pytest.mark.filterwarnings("error::tilewright.jax.FallbackWarning")
+
+X = jnp.asarray(normal(5, 7))
+
+
+def assert_same(found, expected):
+    assert jax.tree.structure(found) == jax.tree.structure(expected)
+    found, expected = jax.tree.leaves(found), jax.tree.leaves(expected)
+    assert list(map(type, found)) == list(map(type, expected))
+    assert list(map(jax.typeof, found)) == list(map(jax.typeof, expected))
+    assert_close(list(map(np.asarray, found)), list(map(np.asarray, expected)), 1e-4, 1e-4)
+
+
+def check(function, *args, options=None, **kwargs):
+    ours, theirs = (make(function, **options or {}) for make in (jit, jax.jit))
+    assert_same(ours(*args, **kwargs), theirs(*args, **kwargs))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Layer:
+    weight: jax.Array
+    name: str = dataclasses.field(metadata={"static": True})
+
+
+def test_pytrees_keywords_and_unused_arguments():
+    def function(tree, unused, *, scale):
+        return {"layer": Layer(tree["a"].weight * scale, "new"), "rest": (None, tree["b"], 3)}
+
+    check(function, {"a": Layer(X, "old"), "b": [X[0] > 0]}, X, scale=2)
+
+
+def test_python_scalars_stay_weak_and_numpy_is_narrowed():
+    check(lambda a, b, c, d: (a * 2, b + a, c, d.sum()), 1.5, 3, True, normal(4, 2, dtype="f8").T)
+    check(lambda x, a: x * a, X.astype(jnp.bfloat16), 0.5)
+
+
+def test_closed_over_arrays():
+    table = jnp.asarray(normal(7, 300))
+    check(lambda x: x @ table + np.arange(300), X)
+
+
+def test_one_compilation_for_each_signature():
+    traces = []
+
+    @jit(static_argnames="power")
+    def function(x, power):
+        traces.append((x.shape, power))
+        return x**power
+
+    for x, power in [(X, 2), (X + 1, 2), (np.asarray(X), 2), (X, 3), (X[0], 3), (X, 2)]:
+        assert_same(function(x, power), jnp.asarray(x) ** power)
+    assert traces == [((5, 7), 2), ((5, 7), 3), ((7,), 3)]
+    assert len(function._executables) == 3
+
+
+def test_the_configuration_is_part_of_the_signature():
+    function = jit(lambda x: x + jnp.arange(7.0))
+    assert function(X).dtype == "float32"
+    with jax.enable_x64():
+        assert function(normal(7, dtype="f8")).dtype == "float64"
+
+
+def test_control_flow_and_transformations_inside():
+    def loss(x):
+        _, rows = lax.scan(lambda c, row: (jnp.tanh(c + row), c * row), x[0], x)
+        return lax.cond(x.sum() > 0, jnp.sum, jnp.max, jax.vmap(jax.nn.softmax)(rows) * x)
+
+    def function(x):
+        return jax.grad(loss)(x), lax.while_loop(lambda y: abs(y).sum() < 999, lambda y: y * 2, x)
+
+    check(function, X)
+
+
+def test_random_bits_are_the_same():
+    def draw(key):
+        first, second = jax.random.split(key)
+        return first, jax.random.uniform(second, (3, 11)), jax.random.permutation(second, 9)
+
+    key = jax.random.key(7)
+    for found, expected in zip(jit(draw)(key), jax.jit(draw)(key), strict=True):
+        assert found.dtype == expected.dtype
+        assert (found == expected).all()
+
+
+def test_gradients_of_integers():
+    gradient = jit(jax.grad(lambda i, x: x[i].sum(), argnums=(0, 1), allow_int=True))(1, X)
+    assert gradient[0].dtype == jax.dtypes.float0
+    assert_same(gradient[1], jnp.zeros_like(X).at[1].set(1))
+
+
+def test_under_other_transformations():
+    function = jit(lambda x: jnp.sin(x).sum())
+    assert_same(jax.grad(function)(X), jnp.cos(X))
+    assert_same(jax.jit(jax.vmap(function))(X), jnp.sin(X).sum(1))
+    assert_same(jax.grad(lambda x: jit(lambda: (x * x).sum())())(X), 2 * X)
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [(jnp.fft.rfft, "stablehlo.fft"), (lambda x: jnp.linalg.solve(x @ x.T, x), "lapack_sgetrf")],
+)
+def test_a_refused_op_runs_through_jax_with_one_warning(function, name):
+    ours = jit(function)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for x in (X, X, X[:3]):
+            np.testing.assert_array_equal(ours(x), jax.jit(function)(x))
+    assert [(w.category, name in str(w.message), w.filename) for w in caught] == [
+        (FallbackWarning, True, __file__)
+    ]
+
+
+def test_effects_are_not_lost():
+    seen, cell = [], jax.new_ref(jnp.zeros(7))
+
+    def accumulate(x):
+        cell[...] += x
+
+    with pytest.warns(FallbackWarning):
+        jit(lambda x: jax.debug.callback(seen.append, x))(1.0)
+    with pytest.warns(FallbackWarning):
+        jit(accumulate)(X[0])
+    jax.effects_barrier()
+    assert seen == [1.0]
+    assert_same(cell[...], X[0])
+
+
+def test_large_arrays_are_not_copied(monkeypatch):
+    function, x, addresses = jit(lambda x: x + 1), jnp.ones(100_000), []
+    first, run = function(x), tilewright.Model.run
+
+    def recording(model, inputs):
+        results = run(model, inputs)
+        addresses.extend(array.ctypes.data for array in (*inputs, *results))
+        return results
+
+    monkeypatch.setattr(tilewright.Model, "run", recording)
+    second = function(first)
+    assert addresses == [first.unsafe_buffer_pointer(), second.unsafe_buffer_pointer()]
+    assert [float(y[-1]) for y in (function(second), second, first)] == [4, 3, 2]
+
+
+def test_bad_arguments_raise_as_in_jax():
+    with pytest.raises(TypeError, match="abstract array"):
+        jit(lambda x: x)("text")
+    with pytest.raises(ValueError, match="hashable"):
+        jit(lambda x: 1, static_argnums=0)([])
+
+
+def test_methods_threads_and_pickles():
+    class Scaler:
+        @jit(static_argnums=0, threads=1)
+        def double(self, x):
+            return 2 * x
+
+    with ThreadPoolExecutor(3) as pool:
+        assert_same(list(pool.map(Scaler().double, X)), list(2 * X))
+    assert_same(pickle.loads(pickle.dumps(jit(abs)))(X), abs(X))
+
+
+def test_compile_takes_lowered_and_exported():
+    function = jax.jit(lambda unused, x: x.sum(0))
+    symbolic = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 7"), "f4")
+    assert_close(tilewright.compile(function.lower(1.0, X)).run([1.0, X]), [normal(5, 7).sum(0)])
+    model = tilewright.compile(jax.export.export(function)(1.0, symbolic))
+    assert model.inputs[1].shape == ("rows", 7)
+    assert_close(model.run([1.0, X[:2]]), [normal(5, 7)[:2].sum(0)])
