@@ -15,7 +15,8 @@ SUBTRACT = """({ ^bb0(%a: tensor<f32>, %b: tensor<f32>):
     stablehlo.return %c : tensor<f32> })"""
 ADD = SUBTRACT.replace("subtract", "add")
 CONVOLUTION = """{dimension_numbers = #stablehlo.conv<[0, f, b]x[o, 0, i]->[f, b, 0]>,
-    feature_group_count = 1 : i64, batch_group_count = 2 : i64, window_reversal = array<i1: true>}"""
+    feature_group_count = 1 : i64, batch_group_count = 2 : i64,
+    window_reversal = array<i1: true>}"""
 
 
 def integers(*values):
@@ -98,7 +99,8 @@ NUMPY = {
         [X, normal(2, 4, 5), integers(1, 2)],
         "3x5xf32",
         """{ragged_dot_dimension_numbers = #chlo.ragged_dot<lhs_contracting_dimensions = [1],
-        rhs_contracting_dimensions = [1], lhs_ragged_dimensions = [0], rhs_group_dimensions = [0]>}""",
+        rhs_contracting_dimensions = [1], lhs_ragged_dimensions = [0],
+        rhs_group_dimensions = [0]>}""",
         np.concatenate([X[:1] @ normal(2, 4, 5)[0], X[1:] @ normal(2, 4, 5)[1]]),
     ),
 }
@@ -174,7 +176,8 @@ def test_a_loop_may_grow_its_tensor_and_carry_tuples():
       %limit = stablehlo.constant dense<9> : tensor<i32>
       %token = stablehlo.after_all : !stablehlo.token
       %pair = stablehlo.tuple %x, %token : tuple<tensor<?xf32>, !stablehlo.token>
-      %v = stablehlo.get_tuple_element %pair[0] : (tuple<tensor<?xf32>, !stablehlo.token>) -> tensor<?xf32>
+      %v = stablehlo.get_tuple_element %pair[0]
+        : (tuple<tensor<?xf32>, !stablehlo.token>) -> tensor<?xf32>
       %y:2 = stablehlo.while(%a = %v, %t = %token) : tensor<?xf32>, !stablehlo.token
       cond {
         %n = stablehlo.get_dimension_size %a, dim = 0 : (tensor<?xf32>) -> tensor<i32>

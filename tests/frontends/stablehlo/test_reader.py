@@ -79,7 +79,8 @@ def test_all_refusals_come_at_once_by_name():
     text = """func.func @main(%x: tensor<2xf32>, %z: tensor<2xcomplex<f32>>) -> tensor<2xf32> {
       %a = stablehlo.abs %z : (tensor<2xcomplex<f32>>) -> tensor<2xf32>
       %b = stablehlo.custom_call @mystery(%a) : (tensor<2xf32>) -> tensor<2xf32>
-      %c = "stablehlo.collective_permute"(%b) {source_target_pairs = dense<[[0, 0]]> : tensor<1x2xi64>}
+      %c = "stablehlo.collective_permute"(%b)
+        {source_target_pairs = dense<[[0, 0]]> : tensor<1x2xi64>}
         : (tensor<2xf32>) -> tensor<2xf32>
       return %c : tensor<2xf32>
     }"""
