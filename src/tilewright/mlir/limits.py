@@ -1,0 +1,12 @@
+"""What the parser refuses, so that its time and memory stay linear in the size of a file."""
+
+MAX_NESTING = 48
+"""Of regions, attributes, types, locations and parentheses together."""
+MAX_RANK = 32
+MAX_ELEMENTS = 2**60
+MAX_EXPRESSION = 4096
+"""How many atoms an index expression may hold once it is multiplied out."""
+MAX_EXPANSION = 200_000
+"""How many ops unrolling and inlining may add to scalar bodies, for each function."""
+MAX_ATTRIBUTE = 1 << 16
+"""The length of an attribute that passes carry along, with its aliases written out."""

@@ -1,0 +1,243 @@
+"""The scf dialect, calls and asserts. In a scalar body, control flow becomes straight-line code."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from tilewright.ir import dims
+from tilewright.ir.clone import map_dims
+from tilewright.ir.control import Call, For, If, While
+from tilewright.ir.core import Block, Value
+from tilewright.ir.dims import Dim, Symbol
+from tilewright.ir.signatures import expect
+from tilewright.ir.types import Type
+from tilewright.mlir.reading.reader import Reader, Rule, Unsupported
+from tilewright.mlir.reading.reflection import read_kernel
+from tilewright.mlir.reading.tensors import insert_slice
+from tilewright.mlir.reading.types import annotated_types, convert, get
+from tilewright.mlir.syntax.tree import Name, Operation, Region
+
+T = TypeVar("T")
+Fill = Callable[[], Sequence[Value]]
+
+
+def _printed(r: Reader, op: Operation, names: Sequence[Name], key: str = "shapes") -> list[Type]:
+    return annotated_types(r, op, [name.type for name in names], key)
+
+
+def _loosen(values: Sequence[Value], varies: Callable[[int, int, Dim], bool]) -> list[Type]:
+    """The values' types, with a new symbol wherever `varies(position, axis, size)`."""
+    types = []
+    for i, value in enumerate(values):
+        shape = tuple(Symbol("n") if varies(i, a, n) else n for a, n in enumerate(value.shape))
+        types.append(replace(value.tensor, shape=shape) if shape else value.type)
+    return types
+
+
+def _region_block(r: Reader, region: Region, types: Sequence[Type]) -> Block:
+    arguments = [Value(type_) for type_ in types]
+    return r.block(arguments, lambda: r.run(region, arguments))
+
+
+def _branch(
+    r: Reader, op: Operation, condition: Value, then: Fill, otherwise: Fill
+) -> Sequence[Value]:
+    if r.body is not None:
+        sides = []
+        for taken, fill in ((True, then), (False, otherwise)):
+            start = len(r.body.checks)
+            sides.append(fill())
+            r.body.checks[start:] = [
+                (r.b.select(condition, *((holds, True) if taken else (True, holds))), message)
+                for holds, message in r.body.checks[start:]
+            ]
+        return [r.b.select(condition, a, b) for a, b in zip(*sides, strict=True)]
+    blocks = r.block((), then), r.block((), otherwise)
+    for block in blocks:
+        expect(len(block.results) == len(op.results), f"must yield {len(op.results)} values")
+    first, second = (block.results for block in blocks)
+    types = _loosen(first, lambda i, axis, size: size != second[i].shape[axis])
+    types = _printed(r, op, op.results) if r.checked else types
+    return r.b.emit(If, (condition,), types, *blocks)
+
+
+def _if(r: Reader, op: Operation, condition: Value) -> Sequence[Value]:
+    then, otherwise = (*op.regions, Region())[:2]
+    return _branch(r, op, condition, lambda: r.run(then), lambda: r.run(otherwise))
+
+
+def _switch(r: Reader, op: Operation, index: Value) -> Sequence[Value]:
+    def choose(cases: Sequence[tuple[int, Region]]) -> Sequence[Value]:
+        """A balanced tree of branches, so that many cases do not nest deeply."""
+        half = len(cases) // 2
+        if half:
+            below = r.b.compare("slt", index, cases[half][0])
+            return _branch(r, op, below, lambda: choose(cases[:half]), lambda: choose(cases[half:]))
+        if not cases:
+            return r.run(op.regions[0])
+        equal = r.b.compare("eq", index, cases[0][0])
+        default = op.regions[0]
+        return _branch(r, op, equal, lambda: r.run(cases[0][1]), lambda: r.expand(default, ()))
+
+    return choose(sorted(zip(get(op, "cases"), op.regions[1:], strict=True), key=lambda c: c[0]))
+
+
+def _settle(
+    r: Reader,
+    op: Operation,
+    inits: Sequence[Value],
+    build: Callable[[list[Type]], tuple[T, Sequence[Value]]],
+) -> tuple[T, list[Type]]:
+    """Build a loop with the sizes of `inits`, and again with symbols for those that change.
+
+    `build` also returns the values for the next iteration. The types returned are for results.
+    """
+    varying = r.varying.setdefault(op, set())
+
+    def types() -> list[Type]:
+        return _loosen(inits, lambda position, axis, _: (position, axis) in varying)
+
+    while True:
+        built, yielded = build(types())
+        expect(len(yielded) == len(inits), f"must yield {len(inits)} values")
+        changed = {
+            (position, axis)
+            for position, (init, value) in enumerate(zip(inits, yielded, strict=True))
+            for axis, (before, after) in enumerate(zip(init.shape, value.shape, strict=True))
+            if r.resolve(before) != r.resolve(after)
+        }
+        if changed <= varying:
+            return built, types()
+        varying |= changed
+
+
+def _loop(
+    r: Reader,
+    op: Operation,
+    limits: Sequence[Dim],
+    inits: Sequence[Value],
+    body: Callable[[Value, Sequence[Value]], Sequence[Value]],
+) -> Sequence[Value]:
+    if r.body is not None:
+        static = [limit for limit in limits if isinstance(limit, int)]
+        if len(static) < len(limits):
+            raise Unsupported("a loop inside a scalar body needs constant bounds")
+        for point in range(*static):
+            inits = body(r.b.dim(point), inits)
+        return inits
+    printed = "tilewright.index" in op.attributes and r.checked
+    low = dims.bounds(limits[0])[0]
+    index = Symbol("i", low, max(low, dims.bounds(limits[1])[1] - 1))
+    if printed:
+        index = convert(r.program, op.attributes["tilewright.index"], Symbol)
+
+    def build(types: list[Type]) -> tuple[Block, Sequence[Value]]:
+        arguments = [Value(type_) for type_ in types]
+        block = r.block(arguments, lambda: body(r.b.dim(index), arguments))
+        return block, block.results
+
+    if printed:
+        block, _ = build(_printed(r, op, op.regions[0].arguments[1:], "body_shapes"))
+        types = _printed(r, op, op.results)
+    else:
+        block, types = _settle(r, op, inits, build)
+    return r.b.emit(For, inits, types, index, *limits, block)
+
+
+def _for(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
+    lower, upper, step, *inits = operands
+    low = 0 if "unsignedCmp" in op.attributes else -float("inf")
+    limits = r.dim(lower, low), r.dim(upper, low), r.dim(step, 1)
+    run = r.run if r.body is None else r.expand
+
+    def body(index: Value, carried: Sequence[Value]) -> Sequence[Value]:
+        return run(op.regions[0], [r.b.convert(index, lower.element), *carried])
+
+    return _loop(r, op, limits, inits, body)
+
+
+def _forall(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
+    """Its iterations are independent, so they may as well run in order."""
+    rest, region = iter(operands), op.regions[0]
+    bounds = [r.mixed(get(op, f"static{n}Bound"), rest, -float("inf")) for n in ("Lower", "Upper")]
+    axes = list(zip(*bounds, r.mixed(get(op, "staticStep"), rest, 1), strict=True))
+    if len(axes) > 8:
+        raise Unsupported("has more than 8 dimensions")
+
+    def nest(indices: list[Value], shared: Sequence[Value]) -> Sequence[Value]:
+        if len(indices) < len(axes):
+            return _loop(r, op, axes[len(indices)], shared, lambda i, s: nest([*indices, i], s))
+        r.run(region, [*indices, *shared])
+        names = region.arguments[len(axes) :]
+        for last in region.operations[-1:]:
+            for insert in last.regions[0].operations if last.name.endswith("in_parallel") else ():
+                expect(insert.operands[1] in names, "must insert into its shared outputs")
+                r.values[insert.operands[1]] = insert_slice(r, insert, *r.operands(insert))
+        return [r.values[name] for name in names]
+
+    return nest([], list(rest))
+
+
+def _while(r: Reader, op: Operation, *inits: Value) -> Sequence[Value]:
+    if r.body is not None:
+        raise Unsupported("cannot stand inside a scalar body")
+    first, second = op.regions
+    if r.checked:
+        before = _region_block(r, first, _printed(r, op, first.arguments, "before_shapes"))
+        after = _region_block(r, second, _printed(r, op, second.arguments, "after_shapes"))
+        return r.b.emit(While, inits, _printed(r, op, op.results), before, after)
+    outside = Symbol("")
+
+    def leaving(block: Block) -> list[Type]:
+        def is_inner(position: int, axis: int, size: Dim) -> bool:
+            return dims.in_order({outside, *dims.symbols_of(size)})[-1] is not outside
+
+        return _loosen(block.results[1:], is_inner)
+
+    def build(types: list[Type]) -> tuple[tuple[Block, Block], Sequence[Value]]:
+        before = _region_block(r, first, types)
+        after = _region_block(r, second, leaving(before))
+        return (before, after), after.results
+
+    blocks, _ = _settle(r, op, inits, build)
+    return r.b.emit(While, inits, leaving(blocks[0]), *blocks)
+
+
+def _execute(r: Reader, op: Operation, *_: Value) -> Sequence[Value]:
+    return read_kernel(r, op) if "tilewright.kernel" in op.attributes else r.run(op.regions[0])
+
+
+def _call(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
+    name = get(op, "callee")
+    if r.body is not None:
+        return r.expand(r.program.members[name].regions[0], operands)
+    if r.checked:
+        return r.b.emit(Call, operands, _printed(r, op, op.results), name)
+    callee = r.program.functions[name].body
+    expect(len(operands) == len(callee.arguments), f"@{name} takes {len(callee.arguments)} values")
+    sizes: dict[Symbol, Dim] = {}
+    for parameter, operand in zip(callee.arguments, operands, strict=True):
+        expect(len(parameter.shape) == len(operand.shape), f"@{name} takes another rank")
+        for size, given in zip(parameter.shape, operand.shape, strict=True):
+            if isinstance(size, Symbol):
+                sizes.setdefault(size, given)
+    fitted = [
+        r.resize(operand, [dims.substitute(size, sizes) for size in parameter.shape])
+        for parameter, operand in zip(callee.arguments, operands, strict=True)
+    ]
+    types = _loosen(callee.results, lambda i, axis, n: not dims.symbols_of(n) <= sizes.keys())
+    return r.b.emit(Call, fitted, map_dims(tuple(types), lambda n: dims.substitute(n, sizes)), name)
+
+
+RULES: dict[str, Rule] = {
+    "scf.if": _if,
+    "scf.index_switch": _switch,
+    "scf.for": _for,
+    "scf.forall": _forall,
+    "scf.while": _while,
+    "scf.execute_region": _execute,
+    "flow.dispatch.region": _execute,
+    "func.call": _call,
+    "util.call": _call,
+    "cf.assert": lambda r, op, holds: r.check(holds, convert(r.program, get(op, "msg"), str)),
+}

@@ -1,0 +1,110 @@
+"""What IREE's importers and tests put around a program: its ABI, barriers and expectations."""
+
+from collections.abc import Sequence
+
+from tilewright.ir.core import Value
+from tilewright.ir.maps import identity
+from tilewright.ir.signatures import expect
+from tilewright.ir.types import F64, I1, I32, TensorType
+from tilewright.mlir.reading.constants import constant
+from tilewright.mlir.reading.generics import map_tensors, structured
+from tilewright.mlir.reading.literals import element_type
+from tilewright.mlir.reading.reader import Reader, Rule, Unsupported
+from tilewright.mlir.reading.tensors import reshape
+from tilewright.mlir.reading.types import get, plain
+from tilewright.mlir.syntax.tree import Operation
+
+_DEFAULT_TOLERANCE = 1e-4
+
+
+def _reshape(r: Reader, op: Operation, source: Value, *sizes: Value) -> Value:
+    written = op.results[0].type
+    element = element_type(written.element)
+    if element.bits != source.element.bits:
+        raise Unsupported("the elements must keep their width")
+    if element is not source.element:
+        (source,) = map_tensors(r, [source], lambda x: r.b.cast("bitcast", x, element))
+    dynamic = sizes[len(sizes) - written.shape.count(None) :]
+    return reshape(r, source, r.mixed(written.shape, iter(dynamic)))
+
+
+def _tolerances(op: Operation) -> tuple[float, float]:
+    given = dict(op.attributes)
+    given |= {given[key]: given[f"{key}_value"] for key in ("first", "second") if key in given}
+    absolute = given.get("atol", given.get("tolerance", _DEFAULT_TOLERANCE))
+    return float(plain(absolute)), float(plain(given.get("rtol", 0)))
+
+
+def _expect(r: Reader, op: Operation, *operands: Value) -> None:
+    if op.name.endswith("_const"):
+        operands = (*operands, constant(r, op, op.attributes["value"]))
+
+    def holds(found: Value, wanted: Value | None = None) -> Value:
+        b = r.b
+        if wanted is None:
+            truth = b.convert(found, I1)
+            return b.arith("xori", truth, True) if op.name.endswith("false") else truth
+        if not found.element.is_float:
+            return b.compare("eq", found, wanted)
+        nans = b.arith("andi", b.compare("uno", found, found), b.compare("uno", wanted, wanted))
+        equal = b.arith("ori", b.compare("oeq", found, wanted), nans)
+        if "almost" not in op.name:
+            return equal
+        (absolute, relative), x, y = _tolerances(op), b.convert(found, F64), b.convert(wanted, F64)
+        limit = b.arith("addf", b.arith("mulf", b.arith("absf", y), relative), absolute)
+        gap = b.arith("absf", b.arith("subf", x, y))
+        return b.arith("ori", equal, b.compare("ole", b.arith("subf", gap, limit), 0))
+
+    if not isinstance(operands[0].type, TensorType):
+        r.check(holds(*operands), f"{op.name} failed")
+        return
+    expect(len({len(value.shape) for value in operands}) == 1, "its operands differ in rank")
+    maps = [identity(len(value.shape)) for value in operands]
+    (every,) = structured(
+        r,
+        (*operands, r.b.fill((), r.b.constant(True, I1))),
+        (*maps, ()),
+        1,
+        lambda *xs: r.b.arith("andi", xs[-1], holds(*xs[:-1])),
+    )
+    r.check(r.b.extract(every, ()), f"{op.name} failed")
+
+
+def _all(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
+    return operands
+
+
+def _first(r: Reader, op: Operation, source: Value, *_: Value) -> Value:
+    return source
+
+
+def _nothing(r: Reader, op: Operation, *_: Value) -> None:
+    return None
+
+
+def _each(names: str, rule: Rule) -> dict[str, Rule]:
+    return dict.fromkeys(names.split(), rule)
+
+
+RULES: dict[str, Rule] = {
+    **_each(
+        """util.optimization_barrier util.do_not_optimize util.assume.int hal.tensor.barrier
+        builtin.unrealized_conversion_cast""",
+        _all,
+    ),
+    **_each(
+        """hal.tensor.import hal.tensor.export flow.tensor.clone flow.tensor.tie_shape
+        bufferization.materialize_in_destination""",
+        _first,
+    ),
+    **_each("util.null hal.devices.get hal.fence.create hal.fence.signal", _nothing),
+    **_each("flow.tensor.reshape flow.tensor.bitcast", _reshape),
+    **_each(
+        """check.expect_true check.expect_false check.expect_all_true check.expect_eq
+        check.expect_eq_const check.expect_almost_eq check.expect_almost_eq_const""",
+        _expect,
+    ),
+    "hal.fence.await": lambda r, *_: r.b.constant(0, I32),
+    "hal.buffer_view.dim": lambda r, op, view: r.b.dim(view.shape[get(op, "index")]),
+    "flow.tensor.load": lambda r, _, source, *rest: r.b.extract(source, rest[: len(source.shape)]),
+}
