@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tilewright.errors import ParseError
 from tilewright.frontends.library import movement
+from tilewright.frontends.library.control import for_loop
 from tilewright.frontends.library.creation import full, iota
 from tilewright.frontends.library.dtypes import BOOL, INT64
 from tilewright.frontends.library.reductions import reduce, require_all
@@ -152,10 +153,4 @@ def lexicographic_order(rows: Tensor) -> Tensor:
     order = iota(rows.builder, (count,))
     if width == 1:
         return refine(order, 0)
-    (result,) = rows.builder.loop(
-        0,
-        width,
-        [order.value],
-        lambda inner, i, value: refine(Tensor(inner, value, INT64), width - 1 - i).value,
-    )
-    return order.with_value(result)
+    return for_loop(width, [order], lambda _, i, order: [refine(order, width - 1 - i)])[0]

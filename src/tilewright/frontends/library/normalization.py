@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tilewright.frontends.library.elementwise import composite, exp, log, sqrt
+from tilewright.frontends.library.elementwise import composite, exp, log1p, sqrt
 from tilewright.frontends.library.movement import along, merge_axes, split_axis
 from tilewright.frontends.library.reductions import mean, reduce
-from tilewright.frontends.library.tensor import Tensor, elementwise
+from tilewright.frontends.library.tensor import Tensor, elementwise, where
 
 
 def _shifted(x: Tensor, axis: int) -> Tensor:
@@ -20,7 +20,12 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     shifted = _shifted(x, axis)
-    return (shifted - log(reduce(exp(shifted), "add", [axis], keepdims=True))).astype(x.dtype)
+    # The peak's term is 1. Kept apart from the others, it cannot round a tiny sum away.
+    others = reduce(
+        elementwise(lambda s: where(s.equal(0), 0, exp(s)), shifted), "add", [axis], True
+    )
+    peaks = reduce(shifted.equal(0).astype(shifted.dtype), "add", [axis], keepdims=True)
+    return (shifted - log1p(others + (peaks - 1))).astype(x.dtype)
 
 
 def _inverse_root(squares: Tensor, epsilon: float) -> Tensor:
@@ -54,10 +59,14 @@ def layer_norm(
     return affine(standardize(x, axes, epsilon)[0], scale, bias).astype(x.dtype)
 
 
-def rms_norm(x: Tensor, axes: Sequence[int], scale: Tensor | None, epsilon: float) -> Tensor:
+def inverse_root_mean_square(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     wide = x.widened()
-    inverse = _inverse_root(mean(wide * wide, axes, keepdims=True), epsilon)
-    return affine(wide * inverse, scale, None).astype(x.dtype)
+    return _inverse_root(mean(wide * wide, axes, keepdims=True), epsilon)
+
+
+def rms_norm(x: Tensor, axes: Sequence[int], scale: Tensor | None, epsilon: float) -> Tensor:
+    normal = x.widened() * inverse_root_mean_square(x, axes, epsilon)
+    return affine(normal, scale, None).astype(x.dtype)
 
 
 def channel_affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:

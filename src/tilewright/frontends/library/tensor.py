@@ -193,8 +193,8 @@ def conform(x: Tensor, shape: Sequence[Dim], what: str = "sizes") -> Tensor:
     return x.reshape(shape)
 
 
-def elementwise(function: Callable[..., Tensor], *operands: Operand) -> Tensor:
-    """Apply a function of scalars to broadcast operands, as one generic. Numbers pass through."""
+def elementwise(function: Callable[..., Tensor], *operands: Operand | None) -> Tensor:
+    """Apply a function of scalars to broadcast operands, as one generic. The rest pass through."""
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if all(isinstance(x.value.type, Scalar) for x in tensors):
         return function(*operands)

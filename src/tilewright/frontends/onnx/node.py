@@ -8,9 +8,11 @@ from typing import Any, TypeAlias, TypeVar
 
 from tilewright.errors import ParseError, UnsupportedError
 from tilewright.frontends.library.dtypes import DType
+from tilewright.frontends.library.quantized import Quantized
 from tilewright.frontends.library.tensor import Tensor
 from tilewright.frontends.onnx.loading import dtype_of
 from tilewright.frontends.onnx.scope import Item, Scope
+from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.dims import Dim
 
@@ -46,6 +48,21 @@ class Node:
 
     def tensors(self, start: int = 0) -> list[Tensor]:
         return [self[position] for position in range(start, len(self.inputs))]
+
+    def quantized_pair(self, depth: Dim) -> tuple[Quantized, Quantized] | None:
+        """What the first two inputs were dequantized from, if `depth` of their products fit i32."""
+        a, b = (self.scope.context.dequantized.get(self[i].value) for i in (0, 1))
+        if a is None or b is None or not dims.at_most(depth * 255 * 255, 2**31 - 1):
+            return None
+        return a.map(lambda x: x.within(self.builder)), b.map(lambda x: x.within(self.builder))
+
+    def refuse(self, *inputs: int, **attributes: Any) -> None:
+        """Refuse these optional inputs, and any other value for these attributes."""
+        for position in inputs:
+            if self.optional(position) is not None:
+                raise UnsupportedError(f"input {position} is not supported")
+        for name, value in attributes.items():
+            self.choice(name, {value: None}, value)
 
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and bool(self.outputs[output])
@@ -90,13 +107,14 @@ class Node:
 
 Rule: TypeAlias = Callable[[Node], Item | tuple[Item, ...]]
 """Returns the output, or a tuple of the outputs. Any beyond those that the node has are dropped."""
+AnyRule = TypeVar("AnyRule", bound=Rule)
 
 
 class Rules(dict[str, Rule]):
     """Rules by the name of their op."""
 
-    def add(self, *ops: str) -> Callable[[Rule], Rule]:
-        def register(rule: Rule) -> Rule:
+    def add(self, *ops: str) -> Callable[[AnyRule], AnyRule]:
+        def register(rule: AnyRule) -> AnyRule:
             self.update(dict.fromkeys(ops, rule))
             return rule
 

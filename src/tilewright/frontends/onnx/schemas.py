@@ -47,7 +47,8 @@ def check_node(proto: onnx.NodeProto, schema: defs.OpSchema, inputs: Sequence[It
     formal = schema.attributes
     given = {attribute.name: attribute.type for attribute in proto.attribute}
     for name, type_ in given.items():
-        if name in formal and type_ != int(formal[name].type):
+        # Bernoulli's own body passes on a seed of the wrong type, and seeds are not used.
+        if name in formal and type_ != int(formal[name].type) and name != "seed":
             raise ParseError(f"the attribute {name} must have type {formal[name].type.name}")
         # Runtimes keep their own notes in attributes, under names that start with "_".
         if name not in formal and not name.startswith("_") and schema.name != "LayerNormalization":

@@ -36,10 +36,13 @@ def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def is_supported(domain: str, op: str, opset: int) -> bool:
-    if op in RULES.get(domain, ()):
-        return True
     schema = find_schema(domain, op, opset)
-    return schema is not None and defining_schema(schema) is not None
+    if not domain and opset < OLDEST_OPSET:
+        # An older model is fine as long as its ops did not change on the way.
+        current = find_schema(domain, op, OLDEST_OPSET)
+        if not schema or not current or schema.since_version != current.since_version:
+            return False
+    return op in RULES.get(domain, ()) or bool(schema and defining_schema(schema))
 
 
 def check_support(
@@ -47,9 +50,9 @@ def check_support(
 ) -> None:
     opsets = opsets_of(model)
     newest = defs.onnx_opset_version()
-    if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
+    if opsets.get("", newest) > newest:
         raise UnsupportedError(
-            f"the model has opset {opsets['']}, but only {OLDEST_OPSET} to {newest} are supported"
+            f"the model has opset {opsets['']}, and the newest known is {newest}"
         )
     missing: dict[str, list[str]] = defaultdict(list)
     unvisited, pending = dict(functions), [(model.graph.node, opsets)]
@@ -68,4 +71,5 @@ def check_support(
             + (f" and {len(nodes) - _NODES_NAMED} more" if nodes[_NODES_NAMED:] else "")
             for op, nodes in sorted(missing.items())
         )
-        raise UnsupportedError("these ops are not supported (with their nodes):" + "".join(lines))
+        old = f" before opset {OLDEST_OPSET}" * (opsets.get("", newest) < OLDEST_OPSET)
+        raise UnsupportedError(f"these ops are not supported{old}:" + "".join(lines))

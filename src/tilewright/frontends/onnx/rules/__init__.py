@@ -6,17 +6,45 @@ unstable, or would hide a size or a quantized operand from the importer.
 
 from tilewright.frontends.onnx.node import Rule
 from tilewright.frontends.onnx.rules import (
+    control,
+    detection,
+    elementwise,
+    indexing,
+    linear,
+    microsoft,
+    normalization,
+    quantization,
+    random,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    sequences,
+    shapes,
+    signal,
+    windows,
+)
+
+_STANDARD = (
+    control,
+    detection,
     elementwise,
     indexing,
     linear,
     normalization,
+    quantization,
+    random,
+    recurrent,
     reductions,
+    resize,
+    sampling,
+    sequences,
     shapes,
+    signal,
     windows,
 )
 
-_STANDARD = (elementwise, indexing, linear, normalization, reductions, shapes, windows)
-
 RULES: dict[str, dict[str, Rule]] = {
     "": {op: rule for family in _STANDARD for op, rule in family.RULES.items()},
+    "com.microsoft": microsoft.RULES,
 }

@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.errors import ParseError, UnsupportedError
 from tilewright.frontends.library import elementwise as math_ops
 from tilewright.frontends.library.creation import full_like
-from tilewright.frontends.library.dtypes import BOOL, FLOAT64, INT64
+from tilewright.frontends.library.dtypes import BOOL, FLOAT64, INT32, INT64, is_float, limits
 from tilewright.frontends.library.tensor import Tensor, elementwise, primitive, where
 from tilewright.frontends.onnx.loading import dtype_of
 from tilewright.frontends.onnx.node import Node, Rule, Rules
@@ -51,7 +51,6 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Mean": lambda *xs: (reduce(operator.add, map(Tensor.widened, xs)) / len(xs)).astype(
         xs[0].dtype
     ),
-    "CastLike": lambda x, like: x.astype(like.dtype),
 }
 
 
@@ -61,7 +60,18 @@ def _on_inputs(function: Callable[..., Tensor]) -> Rule:
 
 RULES.update({op: _on_inputs(function) for op, function in _FUNCTIONS.items()})
 RULES["Identity"] = lambda node: node.inputs[0]
-RULES["Cast"] = lambda node: node[0].astype(dtype_of(node.get("to")))
+
+
+@RULES.add("Cast", "CastLike")
+def cast(node: Node) -> Tensor:
+    x, dtype = node[0], dtype_of(node.get("to")) if node.op == "Cast" else node[1].dtype
+    if not x.is_float or is_float(dtype) or dtype == BOOL or dtype.itemsize >= 4:
+        return x.astype(dtype)
+    # Out of range, the standard leaves the result open. Its reference wraps, or in 4 bits gives 0.
+    whole, (low, high) = x.astype(INT32), limits(dtype)
+    if high < 16:
+        whole = where((whole >= low) & (whole <= high), whole, 0)
+    return whole.astype(dtype)
 
 
 @RULES.add("BitCast")

@@ -4,17 +4,35 @@ from collections import Counter
 from collections.abc import Hashable
 
 from tilewright.errors import ParseError
-from tilewright.frontends.library import contractions, movement
-from tilewright.frontends.library.tensor import Tensor
+from tilewright.frontends.library import (
+    contractions,
+    creation,
+    indexing,
+    movement,
+    quantized,
+    reductions,
+)
+from tilewright.frontends.library.control import for_loop
+from tilewright.frontends.library.tensor import Tensor, conform, where
 from tilewright.frontends.onnx.node import Node, Rules
+from tilewright.ir.builder import Builder
+from tilewright.ir.dims import Dim
 
 RULES = Rules()
 
 
 def _product(node: Node, transpose_left: bool = False, transpose_right: bool = False) -> Tensor:
-    a, b = node[0], node[1]
-    a = movement.move_axis(a, -1, -2) if transpose_left and a.rank > 1 else a
-    b = movement.move_axis(b, -1, -2) if transpose_right else b
+    def left(x: Tensor) -> Tensor:
+        return movement.move_axis(x, -1, -2) if transpose_left and x.rank > 1 else x
+
+    def right(x: Tensor) -> Tensor:
+        return movement.move_axis(x, -1, -2) if transpose_right else x
+
+    a, b = left(node[0]), right(node[1])
+    if min(a.rank, b.rank) > 1 and (pair := node.quantized_pair(a.shape[-1])):
+        rows, columns = pair[0].map(left), pair[1].map(right)
+        if rows.is_uniform(-1) and columns.is_uniform(-2):
+            return quantized.scaled_matmul(rows, columns)
     return contractions.matmul(a, b, a.widened().dtype)
 
 
@@ -54,3 +72,26 @@ def einsum(node: Node) -> Tensor:
         right = "..." + "".join(sorted(letter for letter in counts if counts[letter] == 1))
     labels = [_labels(term, count) for term, count in zip(terms, hidden, strict=True)]
     return contractions.einsum(operands, labels, _labels(right, max(hidden)))
+
+
+@RULES.add("Det")
+def determinant(node: Node) -> Tensor:
+    """Gaussian elimination with partial pivoting."""
+    *batch, _, size = node[0].shape
+    matrices = conform(node[0].widened(), (*batch, size, size), "the sides of a matrix")
+
+    def eliminate(builder: Builder, step: Dim, x: Tensor, product: Tensor) -> list[Tensor]:
+        here = creation.from_dims(builder, [step])
+        rows = creation.iota(builder, (size, 1))
+        strengths = where(rows >= here, abs(movement.narrow(x, -1, step, 1)), -1)
+        best = reductions.arg_extreme(strengths, -2, keepdims=True)[1]
+        order = where(rows.equal(here), best, where(rows.equal(best), here, rows))
+        x = indexing.take_along_axis(x, movement.broadcast_to(order, x.shape), -2)
+        row = movement.narrow(x, -2, step, 1)
+        pivot = movement.narrow(row, -1, step, 1)
+        factors = movement.narrow(x, -1, step, 1) / where(pivot.equal(0), 1, pivot)
+        reduced = where(rows > here, x - factors * row, x)
+        return [reduced, product * where(best.equal(here), pivot, -pivot)]
+
+    ones = creation.full(node.builder, (*batch, 1, 1), 1, matrices.dtype)
+    return for_loop(size, [matrices, ones], eliminate)[1].reshape(batch).astype(node[0].dtype)

@@ -9,8 +9,11 @@ from tilewright.frontends.onnx.rules.reductions import over_axis
 
 RULES = Rules()
 
-RULES["Softmax"] = lambda node: over_axis(node, normalization.softmax)
-RULES["LogSoftmax"] = lambda node: over_axis(node, normalization.log_softmax)
+
+@RULES.add("Softmax", "LogSoftmax")
+def softmax(node: Node) -> Tensor:
+    logarithmic = node.op == "LogSoftmax"
+    return over_axis(node, normalization.log_softmax if logarithmic else normalization.softmax)
 
 
 def _last_axes(node: Node) -> range:

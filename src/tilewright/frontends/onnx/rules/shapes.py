@@ -9,6 +9,7 @@ from tilewright.frontends.library import creation, movement
 from tilewright.frontends.library.dtypes import FLOAT64, INT64
 from tilewright.frontends.library.elementwise import ceil
 from tilewright.frontends.library.reductions import require_all
+from tilewright.frontends.library.sizes import require_at_most
 from tilewright.frontends.library.tensor import Tensor, compute, index
 from tilewright.frontends.onnx.node import Node, Rules
 from tilewright.frontends.onnx.scope import Scope
@@ -20,6 +21,7 @@ RULES = Rules()
 
 # Exporters write the largest i64, or a number near it, for "to the end".
 _UNBOUNDED = 2**62
+_LONGEST_STEP = 2**40
 
 RULES["Size"] = lambda node: creation.from_dims(node.builder, [node[0].size]).reshape(())
 RULES["Concat"] = lambda node: movement.concat(node.tensors(), node.get("axis"))
@@ -103,8 +105,8 @@ def _from_start(position: Dim, size: Dim) -> Dim:
     return position + _is_negative(position) * size
 
 
-def _slice_axis(scope: Scope, size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
-    """The first position and the number of elements."""
+def _slice_axis(scope: Scope, size: Dim, start: Dim, end: Dim, backward: bool) -> tuple[Dim, Dim]:
+    """The first position and how far the slice reaches from it, which may be negative."""
     minimum = scope.context.facts.minimum
 
     def clamp(position: Dim, low: int, high: Dim) -> Dim:
@@ -114,7 +116,7 @@ def _slice_axis(scope: Scope, size: Dim, start: Dim, end: Dim, step: int) -> tup
             return dims.maximum(position + size, low)
         return minimum(dims.maximum(_from_start(position, size), low), high)
 
-    if step < 0:
+    if backward:
         first = dims.minimum(clamp(start, 0, size - 1), size - 1)
         span = first - clamp(end, -1, size - 1)
     else:
@@ -122,7 +124,7 @@ def _slice_axis(scope: Scope, size: Dim, start: Dim, end: Dim, step: int) -> tup
         plain = not isinstance(size, int) and not _is_data(start) and dims.at_most(0, start)
         first = start if plain and dims.bounds(start)[0] < _UNBOUNDED else clamp(start, 0, size)
         span = clamp(end, 0, size) - first
-    return first, scope.size(dims.ceildiv(dims.maximum(span, 0), abs(step)))
+    return first, span
 
 
 @RULES.add("Slice")
@@ -130,14 +132,20 @@ def slice_(node: Node) -> Tensor:
     x, starts, ends = node[0], node.dims(1), node.dims(2)
     axes = movement.distinct_axes(node.ints(3, range(len(starts))), x.rank)
     offsets: list[Dim] = [0] * x.rank
-    sizes, strides = list(x.shape), [1] * x.rank
-    for axis, start, end, step in zip(
-        axes, starts, ends, node.ints(4, [1] * len(axes)), strict=True
-    ):
-        if step == 0:
-            raise ParseError("a step is 0")
-        strides[axis] = max(-(2**40), min(step, 2**40))
-        offsets[axis], sizes[axis] = _slice_axis(node.scope, sizes[axis], start, end, strides[axis])
+    strides: list[Dim] = [1] * x.rank
+    sizes = list(x.shape)
+    steps = node.dims(4, [1] * len(axes))
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if isinstance(step, int):
+            step = max(-_LONGEST_STEP, min(step, _LONGEST_STEP))
+        length, backward = dims.maximum(step, -step), _is_negative(step)
+        require_at_most(node.builder, 1, length, "a step is 0")
+        down, up = (_slice_axis(node.scope, sizes[axis], start, end, way) for way in (True, False))
+        offsets[axis], span = (
+            a * backward + b * (1 - backward) for a, b in zip(down, up, strict=True)
+        )
+        sizes[axis] = node.scope.size(dims.ceildiv(dims.maximum(span, 0), length))
+        strides[axis] = step
     if 0 in sizes:
         return creation.full(node.builder, sizes, 0, x.dtype)
     return movement.strided_slice(x, offsets, sizes, strides)

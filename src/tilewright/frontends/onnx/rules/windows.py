@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewright.frontends.library import creation, indexing, movement, reductions, windows
+from tilewright.frontends.library import (
+    creation,
+    indexing,
+    movement,
+    quantized,
+    reductions,
+    windows,
+)
 from tilewright.frontends.library.dtypes import identity_of
 from tilewright.frontends.library.tensor import Tensor, compute, conform, index, primitive, where
 from tilewright.frontends.library.windows import Window
@@ -55,7 +62,11 @@ def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
 def conv(node: Node) -> Tensor:
     x, weights = node[0], node[1]
     found = windows_of(node, x, node.get("kernel_shape") or weights.shape[2:])
-    result = windows.convolution(x, weights, found, node.get("group"), x.widened().dtype)
+    pair, axes = node.quantized_pair(dims.product(weights.shape[1:])), range(x.rank)
+    if pair and pair[0].is_uniform(*axes) and pair[1].is_uniform(*axes[1:]):
+        result = quantized.scaled_convolution(*pair, found, node.get("group"))
+    else:
+        result = windows.convolution(x, weights, found, node.get("group"), x.widened().dtype)
     return add_bias(result, node.optional(2)).astype(x.dtype)
 
 
@@ -146,11 +157,10 @@ def max_unpool(node: Node) -> Tensor:
         *x.shape[:2],
         *_covered(explicit_windows(node, node.get("kernel_shape")), x.shape[2:]),
     ]
-    shape = natural if node.optional(2) is None else node.sizes(2)
-    zeros = creation.full(node.builder, (dims.product(natural),), 0, x.dtype)
+    shape = [node.scope.size(size) for size in node.dims(2, natural)]
+    zeros = creation.full(node.builder, (dims.product(shape),), 0, x.dtype)
     places = indexing.checked_indices(node[1], zeros.size)
-    result = indexing.scatter_nd(zeros, [places], x).reshape(natural)
-    return movement.pad(result, [0] * x.rank, [a - b for a, b in zip(shape, natural, strict=True)])
+    return indexing.scatter_nd(zeros, [places], x).reshape(shape)
 
 
 @RULES.add("Col2Im")
