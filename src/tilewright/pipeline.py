@@ -18,6 +18,7 @@ from tilewright.codegen.vectorize import vectorize
 from tilewright.cost.grouping import should_join
 from tilewright.cost.layouts import PAD_FACTOR, LayoutPolicy
 from tilewright.cost.splits import split_ratio
+from tilewright.cost.winograd import winograd_tile
 from tilewright.cost.workgroups import choose_schedule
 from tilewright.errors import InputError
 from tilewright.ir.core import Module
@@ -35,6 +36,7 @@ from tilewright.transforms.scales import fold_scales
 from tilewright.transforms.set_encoding import fixed_padding, set_encoding
 from tilewright.transforms.split_reduction import split_reduction
 from tilewright.transforms.unit_dims import fold_unit_dims
+from tilewright.transforms.winograd import winograd
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
     "restructure": [
         ("use-reciprocals", lambda m, _: use_reciprocals(m)),
         ("split-reduction", lambda m, _: split_reduction(m, split_ratio)),
+        ("winograd", lambda m, o: winograd(m, partial(winograd_tile, o.target))),
     ],
     "layout": [
         ("set-encoding", lambda m, _: set_encoding(m, fixed_padding(PAD_FACTOR), any_body=True)),
@@ -105,7 +108,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
 
 OPTIONAL = frozenset(
     "canonicalize fold-unit-dims propagate-reshapes fold-scales cse split-reduction set-encoding "
-    "propagate-layout hoist-prepare use-reciprocals fuse tile-reduction".split()
+    "propagate-layout hoist-prepare use-reciprocals fuse tile-reduction winograd".split()
 )
 """What can be disabled. The program is correct without these, only slower."""
 

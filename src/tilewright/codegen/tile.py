@@ -137,7 +137,9 @@ class _Tiler:
         if count is not None:
             masked, inner = inner.finish((), ()), Builder(b.origin)
             inner.emit(Masked, (), (), count, masked)
-        shape = tuple(indices), tuple(indices.values()), lane, self.lanes
+        # What the last index selects stays in registers for the whole tile, so it is the shortest.
+        order = sorted(indices, key=lambda index: -indices[index])
+        shape = tuple(order), tuple(indices[index] for index in order), lane, self.lanes
         b.emit(Tile, (), (), *shape, inner.finish((), ()))
 
     def _partial_loops(self) -> list[tuple[Dim, Dim, int]]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tilewright.codegen.stages import Access, Axis, Nests, Stage, epilogue_point
+from tilewright.codegen.stages import Access, Axis, Nests, Stage, epilogue_point, index_expressions
 from tilewright.cost.layouts import spare_registers
 from tilewright.cost.registers import register_tile
 from tilewright.cost.traffic import all_accesses, choose_vector, contiguous_axis, distance
@@ -12,11 +12,12 @@ from tilewright.ir.dims import Apply
 from tilewright.ir.kernel import StageSchedule
 from tilewright.targets import CACHE_LINE, Target
 from tilewright.transforms.fuse.kernels import feeds_epilogue, is_regular
-from tilewright.transforms.work import body_cost, estimate, volume
+from tilewright.transforms.work import body_cost, estimate, reuses_operands, volume
 
 SUM_BLOCK = 32
 STREAMS = 8
 """How many rows the hardware's prefetcher follows at once."""
+MOST_CASES = 8
 EPILOGUE_SIZE = 400
 """The most instructions that an epilogue may have, over a whole register tile."""
 
@@ -117,6 +118,20 @@ def _elementwise(choice: Choice, reads: Sequence[Access]) -> None:
         )
         if any(_period(access, axis) % choice.step(axis) for access in reads):
             choice.unroll[axis] = 1
+    _unroll_cases(choice, reads)
+
+
+def _unroll_cases(choice: Choice, reads: Sequence[Access]) -> None:
+    """A short loop that only the body reads picks among cases. Unrolled, they share their loads."""
+    op = choice.stage.op
+    read = dims.symbols_of(*index_expressions(op, choice.stage.point))
+    for axis in choice.parallel:
+        short = isinstance(axis.extent, int) and 0 < axis.extent <= MOST_CASES
+        if not short or axis == choice.vector or axis.index not in read:
+            continue
+        if reads and not any(access.uses(axis) for access in reads):
+            choice.unroll = {axis: estimate(axis.extent)}
+            return
 
 
 def _accumulators(choice: Choice, target: Target) -> int:
@@ -143,26 +158,26 @@ def _across_lanes(choice: Choice, reads: Sequence[Access], target: Target) -> No
         for loop in reversed(choice.parallel)
         if any(access.uses(axis) and not access.uses(loop) for access in reads)
     ]
-    if len(reused) >= 2:
+    square = len(reused) >= 2 and reuses_operands(choice.stage.op)
+    if square:
         side = 4 if target.registers >= 32 else 3
         choice.rows = reused[1]
         choice.unroll = {loop: _even_share(loop.extent, side) for loop in reused[:2]}
-    elif choice.parallel and (reused or length < 4 * chains):
-        rows = (reused or choice.parallel[-1:])[0]
-        most = 2 * chains if length <= 2 else 4
-        choice.unroll[rows] = _even_share(rows.extent, min(most, 2 * chains))
+    elif choice.parallel and (choice.parallel[-1] in reused or length < 4 * chains):
+        rows = choice.parallel[-1]
+        choice.unroll[rows] = _even_share(rows.extent, 2 * chains if length <= 2 else 4)
     tile = volume(choice.unroll.values())
     choice.parts = max(1, min(chains // tile, length // 2))
     choice.unroll[axis] = (
         length if isinstance(axis.extent, int) and length * tile <= 16 else choice.parts
     )
-    choice.block = SUM_BLOCK * (4 if len(reused) >= 2 else 1) * _sums_floats(choice)
+    choice.block = SUM_BLOCK * (4 if square else 1) * _sums_floats(choice)
 
 
 def _down_lanes(choice: Choice, reads: Sequence[Access], target: Target, regroup: bool) -> None:
     """Each lane has a result of its own, as in column sums and pooling."""
     chains = _accumulators(choice, target)
-    for axis in sorted(choice.parallel[::-1], key=lambda axis: axis != choice.vector)[:2]:
+    for axis in sorted(choice.parallel, key=lambda axis: axis == choice.vector)[:-3:-1]:
         choice.unroll[axis] = _even_share(
             choice.steps(axis), chains // volume(choice.unroll.values())
         )

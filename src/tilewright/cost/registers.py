@@ -21,9 +21,12 @@ def register_tile(
     def cycles(height: int, across: int) -> float:
         if not height or not across:
             return 0
-        # The vectors come from the second-level cache and the rows' scalars from the first.
-        loads = across + height / 2
-        return max(height * across / target.fma_units, loads, target.fma_latency) + loads / 8
+        # Rows lie far apart and compete for the same cache sets, so a wide tile beats a tall one.
+        pressure = (across + 1.5 * height) / 8
+        return (
+            max(height * across / target.fma_units, across + height / 2, target.fma_latency)
+            + pressure
+        )
 
     def parts(extent: Dim, size: int) -> list[tuple[float, int]]:
         if isinstance(extent, int):

@@ -67,7 +67,9 @@ def _grow(
     for axis in reversed(order):
         granule = sizes[axis]
         effort, scratch = _footprint(nests, running, axis, sizes)
-        count = dims.maximum(budget // effort, -(-_least(axis, nests, running, main) // granule))
+        count = dims.maximum(
+            budget // dims.maximum(effort, 1), -(-_least(axis, nests, running, main) // granule)
+        )
         if scratch != 0:
             count = dims.maximum(dims.minimum(count, room // scratch), 1)
         if isinstance(axis.extent, int) and isinstance(count, int) and axis.extent:

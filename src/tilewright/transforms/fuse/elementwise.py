@@ -134,11 +134,14 @@ def _only_widens(op: Generic) -> bool:
     return False
 
 
-def _is_epilogue(op: Generic, users: Users) -> bool:
+def _is_epilogue(op: Generic, users: Users, depth: int = 4) -> bool:
     """Whether `op` may run for free on a contraction's result, while that is in registers."""
+    producers = [value.op for value in op.inputs if set(users[value]) == {op}]
     return any(
-        isinstance(value.op, Generic) and reuses_operands(value.op) and set(users[value]) == {op}
-        for value in op.inputs
+        reuses_operands(producer)
+        or (depth > 0 and is_elementwise(producer) and _is_epilogue(producer, users, depth - 1))
+        for producer in producers
+        if isinstance(producer, Generic)
     )
 
 
