@@ -1,14 +1,14 @@
 """Copies ops with other operands or other symbols, and finds what an op uses."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
-from functools import cache
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Block, Op, Value
-from tilewright.ir.dims import Dim, Expr, Symbol, substitute
+from tilewright.ir.dims import Dim, Expr, Symbol, substitute, symbols_of
 from tilewright.ir.maps import LOOPS
 from tilewright.ir.tensor import Generic
 
@@ -88,14 +88,32 @@ def inline_body(
     return inline(builder, op.body, arguments, moved)
 
 
-def used_values(op: Op) -> Iterator[Value]:
+def _remembered(analysis: Callable[[Op], T]) -> Callable[[Op], T]:
+    """Keeps the answer with the op, which never changes. Every pass asks, at each depth."""
+
+    @wraps(analysis)
+    def lookup(op: Op) -> T:
+        found: T | None = vars(op).get(analysis.__name__)
+        if found is None:
+            found = vars(op)[analysis.__name__] = analysis(op)
+        return found
+
+    return lookup
+
+
+def used_values(op: Op) -> Sequence[Value]:
     """The operands of `op`, and every value that its regions use, once for each use."""
-    yield from op.operands
-    if not op.isolated:
-        for region in op.regions:
-            for inner in region.ops:
-                yield from used_values(inner)
-            yield from region.results
+    return op.operands if op.isolated or not op.region_names else _used_at_any_depth(op)
+
+
+@_remembered
+def _used_at_any_depth(op: Op) -> Sequence[Value]:
+    found = list(op.operands)
+    for region in op.regions:
+        for inner in region.ops:
+            found += used_values(inner)
+        found += region.results
+    return found
 
 
 def count_uses(block: Block) -> Counter[Value]:
@@ -119,11 +137,8 @@ def attribute_dims(op: Op) -> list[Expr]:
     return found
 
 
-def used_symbols(op: Op) -> set[Symbol]:
+@_remembered
+def used_symbols(op: Op) -> frozenset[Symbol]:
     """Every symbol that `op` or its regions mention, those that they bind included."""
-    found: set[Symbol] = set()
-    for inner in (op, *(nested for region in op.regions for nested in region.walk())):
-        for dim in (*attribute_dims(inner), *(n for value in inner.results for n in value.shape)):
-            if isinstance(dim, Expr):
-                found |= dim.symbols
-    return found
+    own = symbols_of(*attribute_dims(op), *(n for value in op.results for n in value.shape))
+    return own.union(*(used_symbols(inner) for region in op.regions for inner in region.ops))

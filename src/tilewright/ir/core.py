@@ -85,7 +85,8 @@ class Op:
 
     @property
     def regions(self) -> tuple[Block, ...]:
-        return tuple([getattr(self, name) for name in self.region_names])
+        names = self.region_names
+        return tuple([getattr(self, name) for name in names]) if names else ()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}{self.operands} -> {self.types}"

@@ -59,15 +59,20 @@ def rewrite_block(block: Block, rule: Rule, remarks: list[Remark] | None = None)
         builder = Rewriter(counts)
         for old in block.ops:
             changes: dict[str, Any] = {}
-            if any(operand in values for operand in old.operands):
+            if not values.keys().isdisjoint(old.operands):
                 changes["operands"] = tuple([values.get(v, v) for v in old.operands])
-            if not old.isolated:
-                changes.update((name, visit(getattr(old, name))) for name in old.region_names)
+            for name in () if old.isolated else old.region_names:
+                if (region := visit(getattr(old, name))) is not getattr(old, name):
+                    changes[name] = region
             op = replace(old, **changes) if changes else old
-            for before, after in zip(old.results, op.results, strict=True):
-                counts[after] = counts[before]
+            if changes:
+                for before, after in zip(old.results, op.results, strict=True):
+                    counts[after] = counts[before]
             builder.origin = op.origin
             results = rule(builder, op)
+            if results is None and op is old:
+                builder.append(op)
+                continue
             if isinstance(results, Declined) and remarks is not None:
                 remarks.append(Remark(op.origin, results.reason))
             if results is None or isinstance(results, Declined):
@@ -77,9 +82,11 @@ def rewrite_block(block: Block, rule: Rule, remarks: list[Remark] | None = None)
                     values[before] = after
                 if after is not kept:
                     counts[after] = counts.get(after, 1) - 1 + counts[before]
-        return prune(builder.finish(block.arguments, (values.get(v, v) for v in block.results)))
+        new = builder.finish(block.arguments, (values.get(v, v) for v in block.results))
+        return block if (new.ops, new.results) == (block.ops, block.results) else prune(new)
 
-    return visit(block)
+    rewritten = visit(block)
+    return prune(block) if rewritten is block else rewritten
 
 
 def has_effects(op: Op) -> bool:

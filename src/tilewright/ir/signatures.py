@@ -101,7 +101,8 @@ def _check_scalar(op: Op) -> None:
             type_ = op.types[0]
             expect(op.value.dtype == type_.element.dtype(), f"holds {op.value.dtype}")
             shapes = [(), (type_.lanes,)] if isinstance(type_, VectorType) else [op.result.shape]
-            expect(op.value.shape in shapes, f"holds an array of shape {op.value.shape}")
+            fits = op.value.shape in shapes or isinstance(type_, BufferType)
+            expect(fits, f"holds an array of shape {op.value.shape}")
         case scalar.Arith():
             _check_arith(op)
         case scalar.Cast():
