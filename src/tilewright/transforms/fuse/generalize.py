@@ -46,7 +46,7 @@ def generalize(module: Module) -> Module:
                 result = _splat(b, op.result.shape, scalar)
                 fills[result] = b.append(op)[0]
                 return [result]
-            case Generic() if any(init in fills for init in op.inits):
+            case Generic() if op.reductions and any(init in fills for init in op.inits):
                 inits = tuple(fills.get(init, init) for init in op.inits)
                 return b.append(replace(op, operands=op.inputs + inits))
             case SetEncoding() | UnsetEncoding():
