@@ -32,7 +32,7 @@ def check_top_k(found, x, k, axis=-1):
     np.testing.assert_array_equal(found[0], np.take_along_axis(x, order, axis))
 
 
-@pytest.mark.parametrize("k", [1, 8, 13, 300])
+@pytest.mark.parametrize("k", [1, 8, 13, 50, 300])
 def test_top_k_of_rows_of_any_length_and_order(k):
     x = tensor(M, Symbol("n", low=k))
     model = tilewright.compile(build_module([x], lambda b, x: top_k(b, [x], k, 1)), threads=2)
@@ -40,15 +40,16 @@ def test_top_k_of_rows_of_any_length_and_order(k):
     for n in (k, k + 1, k + 63, 640, 20_011):
         noise = rng.standard_normal(n)
         rows = [noise, noise.round(), np.sort(noise), -np.sort(noise), np.full(n, -np.inf)]
-        x = np.array(rows, np.float32)
-        check_top_k(model(x), x, k)
+        for x in (np.array(rows * 3, np.float32), noise[None].astype(np.float32)):
+            check_top_k(model(x), x, k)
 
 
 @pytest.mark.parametrize("element", [I1, I8, I64, F16, BF16, F64])
-def test_top_k_of_each_type_along_a_middle_axis(element):
-    module = build_module([tensor(2, 333, 3, element=element)], lambda b, x: top_k(b, [x], 5, 1))
-    x = random_array(np.random.default_rng(0), (2, 333, 3), element)
-    check_top_k(tilewright.compile(module)(x), x, 5, axis=1)
+@pytest.mark.parametrize(("k", "shape"), [(20, (2, 333, 3)), (3, (7, 33, 3)), (3, (2, 33, 64))])
+def test_top_k_of_each_type_along_a_middle_axis(element, k, shape):
+    module = build_module([tensor(*shape, element=element)], lambda b, x: top_k(b, [x], k, 1))
+    x = random_array(np.random.default_rng(0), shape, element)
+    check_top_k(tilewright.compile(module)(x), x, k, axis=1)
 
 
 def test_k_may_be_known_only_at_run_time():

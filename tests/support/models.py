@@ -73,3 +73,27 @@ def run_python(script, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def onnx_model(nodes, inputs, outputs, weights=None):
+    """`inputs` maps a name to a dtype and a shape."""
+    from onnx import helper, numpy_helper
+
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+        for name, (dtype, shape) in inputs.items()
+    ]
+    graph = helper.make_graph(
+        [helper.make_node(*node) for node in nodes],
+        "graph",
+        declared,
+        list(map(helper.make_empty_tensor_value_info, outputs)),
+        [numpy_helper.from_array(array, name) for name, array in (weights or {}).items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
+
+
+def adding_onnx(amount):
+    """Adds up to `amount` to each of 2000 columns."""
+    weights = {"w": np.linspace(0, amount, 2000, dtype=np.float32)}
+    return onnx_model([("Add", "xw", "y")], {"x": ("float32", ["rows", 2000])}, "y", weights)

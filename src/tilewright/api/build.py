@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
 from tilewright import pipeline, targets
-from tilewright.api.importing import detach_dependencies, import_module
+from tilewright.api.importing import SNAPSHOT, detach_dependencies, import_module, is_snapshot
+from tilewright.api.lazy import lazy
 from tilewright.api.request import Request
 from tilewright.codegen.driver.entry import parameters_of
 from tilewright.codegen.driver.outline import kernels_of
@@ -19,12 +19,14 @@ from tilewright.codegen.link import compile_object
 from tilewright.codegen.llvm import emit_llvm
 from tilewright.errors import InputError
 from tilewright.ir import dims
-from tilewright.ir.core import Module, Port, Value
+from tilewright.ir.builder import build_block
+from tilewright.ir.core import Function, Module, Port, Value
 from tilewright.ir.tensor import Parameter
+from tilewright.ir.types import I8, TensorType
 from tilewright.pipeline import Options
 from tilewright.runtime import abi
-from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.cache import KEY, Cache
+from tilewright.runtime.artifact import KEY, Artifact, decode
+from tilewright.runtime.cache import Cache
 from tilewright.runtime.memory import Array, Block
 from tilewright.runtime.model import Model
 from tilewright.runtime.signature import TensorSpec
@@ -60,18 +62,20 @@ class Build:
     def __init__(self, module: Module, options: Options, observe: Observer | None = None) -> None:
         self.module, self.options, self._observe = module, options, observe
 
-    @cached_property
+    @lazy
     def scheduled(self) -> Module:
         """The last form on tensors. `kernels_of` its `main` are what `time_kernels` times."""
         return pipeline.lower(self.module, self.options, stop="schedule", observe=self._observe)
 
-    @cached_property
+    @lazy
     def lowered(self) -> Module:
         """`main` alone, on buffers. The weights that it takes are packed already."""
+        if is_snapshot(self.module):
+            return self.module
         alone = replace(self.scheduled, functions=(self.scheduled["main"],))
         return pipeline.lower(alone, self.options, observe=self._observe)
 
-    @cached_property
+    @lazy
     def llvm(self) -> str:
         return emit_llvm(self.lowered, self.options.target)
 
@@ -79,6 +83,11 @@ class Build:
         self, weights: Mapping[str, Array] | None = None, threads: int | None = None
     ) -> Artifact:
         """`weights` replace the parameters of those names. A second call compiles nothing."""
+        if is_snapshot(self.module):
+            return self._resume()
+        known = {op.name for f in self.module.functions for op in parameters_of(f).values()}
+        if unknown := sorted(set(weights or ()) - known):
+            raise InputError(f"the model has no weights called {unknown}")
         parameters = list(parameters_of(self.scheduled["main"]).values())
         sizes = [_byte_count(op) for op in parameters]
         *offsets, total = accumulate((n + -n % abi.ALIGNMENT for n in sizes), initial=0)
@@ -95,11 +104,31 @@ class Build:
             self._pack(packed, weights or {}, threads)
         return replace(bare, offsets=tuple(offsets), weights=image)
 
-    @cached_property
+    def snapshot(self) -> Module:
+        """`lowered`, with what a model needs besides its code as the weight of one more function."""
+        rest = np.frombuffer(b"".join(replace(self.artifact(), code=b"").encode()), np.int8)
+        type_ = TensorType(rest.shape, I8)
+        body = build_block((), lambda b: b.value(Parameter, (), type_, SNAPSHOT, rest))
+        code = (function for function in self.lowered.functions if function.name != SNAPSHOT)
+        return replace(self.lowered, functions=(*code, Function(SNAPSHOT, body, public=False)))
+
+    def _resume(self) -> Artifact:
+        (op,) = parameters_of(self.module[SNAPSHOT]).values()
+        rest = decode(_contents(op, {}).tobytes(), "the module's saved signature")
+        if rest.features != tuple(sorted(self.options.target.features)):
+            raise InputError(
+                f"the module's loops are for another CPU: its target was {rest.target}"
+            )
+        return replace(rest, code=self._code())
+
+    def _code(self) -> bytes:
+        text = self.llvm
+        return _interruptibly(lambda: compile_object(text, self.options.target))
+
+    @lazy
     def _bare(self) -> Artifact:
         """The artifact, but for its weights."""
         main, target = self.scheduled["main"], self.options.target
-        text = self.llvm
         return Artifact(
             target=target.name,
             machine=target.triple.split("-")[0],
@@ -108,11 +137,11 @@ class Build:
             outputs=_specs(main.outputs, main.body.results),
             scratch=int(self.lowered.metadata[SCRATCH_COUNT]),
             kernels=tuple(tuple(map(str, op.origin)) for op in kernels_of(main)),
-            code=_interruptibly(lambda: compile_object(text, target)),
+            code=self._code(),
             metadata=dict(self.module.metadata),
         )
 
-    @cached_property
+    @lazy
     def _prepare(self) -> "Build":
         """`prepare` runs here and now, whatever CPU the model is for."""
         function = replace(self.scheduled["prepare"], name="main")

@@ -18,6 +18,8 @@ from tilewright.ir.scalar import Constant
 from tilewright.ir.tensor import Parameter
 from tilewright.transforms.entry import fix_shapes, select_entry
 
+SNAPSHOT = "artifact"
+"""The function that lets a module on buffers compile on: see `Build.snapshot`."""
 _EXTERNAL_DATA = "external_data"
 
 
@@ -38,12 +40,24 @@ def import_module(request: Request) -> Module:
 
         return select_entry(import_onnx(source.content, shapes, request.values), function)
     if source.format is Format.MODULE:
-        module = select_entry(source.content, function)
+        module = source.content
     elif is_stablehlo(content := _utf8(source.read())):
-        module = select_entry(import_stablehlo(content, source.name, function))
+        module, function = import_stablehlo(content, source.name, function), None
     else:
-        module = select_entry(_parse_linalg(content, source.name), function)
+        module = _parse_linalg(content, source.name)
+    if is_snapshot(module):
+        if shapes or function or SNAPSHOT not in (f.name for f in module.functions):
+            raise InputError(
+                f"{source.name} is lowered to loops: only the output of `--compile-to loops` can "
+                "go on from there, and its entry and shapes cannot change"
+            )
+        return module
+    module = select_entry(module, function)
     return fix_shapes(module, shapes) if shapes else module
+
+
+def is_snapshot(module: Module) -> bool:
+    return module.metadata.get("phase") == "loops"
 
 
 def parse_text(source: Source) -> Module:

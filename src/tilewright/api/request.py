@@ -6,7 +6,7 @@ import os
 import platform
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 import xxhash
 
 import tilewright
+from tilewright.api.lazy import lazy
 from tilewright.api.sources import Source, digest_file
 from tilewright.errors import InputError, ParseError
 from tilewright.runtime.artifact import Artifact
@@ -64,11 +65,11 @@ class Request:
             k: tuple(map(plain, v)) if isinstance(v, list | tuple) else v for k, v in shapes.items()
         }
 
-    @cached_property
+    @lazy
     def digest(self) -> bytes | None:
         return self.source.digest() if self.cache else None
 
-    @cached_property
+    @lazy
     def key(self) -> str | None:
         """None if the result is not to be cached."""
         if self.digest is None:

@@ -14,9 +14,8 @@ import xxhash
 
 from tilewright.errors import InputError, ParseError
 from tilewright.runtime.artifact import MAGIC
-from tilewright.runtime.files import digest_rest, reading, refuse_impostor
+from tilewright.runtime.files import SNIFFED_BYTES, digest_rest, reading, refuse_impostor
 
-_SNIFFED_BYTES = 512
 _BYTECODE = b"ML\xefR"
 
 
@@ -106,12 +105,12 @@ def _open_path(name: str) -> Source:
     with reading(name, ParseError) as file:
         if not file.seekable():
             return _open_bytes(file.read(), name)
-        start = file.read(_SNIFFED_BYTES)
+        start = file.read(SNIFFED_BYTES)
     return Source(_identify(start, name), name, Path(name).absolute())
 
 
 def _open_bytes(content: bytes, name: str) -> Source:
-    return Source(_identify(content[:_SNIFFED_BYTES], name), name, content)
+    return Source(_identify(content[:SNIFFED_BYTES], name), name, content)
 
 
 def _identify(start: bytes, name: str) -> Format:

@@ -63,8 +63,8 @@ def repeat(b: Builder, lower: Dim, upper: Dim, steps: Steps, step: Dim = 1) -> N
     b.loop(lower, upper, (), _yielding_nothing(steps), step)
 
 
-def when(b: Builder, condition: Value, steps: Steps) -> None:
-    b.branch(condition, _yielding_nothing(steps), lambda _: ())
+def when(b: Builder, condition: Value, steps: Steps, otherwise: Steps = lambda _: ()) -> None:
+    b.branch(condition, _yielding_nothing(steps), _yielding_nothing(otherwise))
 
 
 def repeat_while(

@@ -13,7 +13,7 @@ import xxhash
 
 from tilewright.errors import ArtifactError
 from tilewright.runtime import abi
-from tilewright.runtime.files import digest_rest, reading, refuse_impostor, replacing
+from tilewright.runtime.files import SNIFFED_BYTES, digest_rest, reading, refuse_impostor, replacing
 from tilewright.runtime.memory import Array, Block, prefer_huge_pages
 from tilewright.runtime.signature import TensorSpec, dtype_named
 
@@ -75,7 +75,8 @@ def read_artifact(path: str | os.PathLike[str]) -> Artifact:
     """The weights are mapped, so that all processes that load the file share them."""
     name = os.fspath(path)
     with reading(path, ArtifactError) as file:
-        expected = _expected_digest(file.read(_PREFIX.size), name)
+        expected = _expected_digest(file.read(SNIFFED_BYTES), name)
+        file.seek(_PREFIX.size)
         if digest_rest(file) != expected:
             raise ArtifactError(f"{name} is damaged: its contents do not match its checksum")
         pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
@@ -84,7 +85,7 @@ def read_artifact(path: str | os.PathLike[str]) -> Artifact:
 
 
 def decode(content: bytes, name: str = "the compiled model") -> Artifact:
-    expected = _expected_digest(content[: _PREFIX.size], name)
+    expected = _expected_digest(content[:SNIFFED_BYTES], name)
     if xxhash.xxh3_128_digest(memoryview(content)[_PREFIX.size :]) != expected:
         raise ArtifactError(f"{name} is damaged: its contents do not match its checksum")
     image = Block(len(content)).array((len(content),), np.dtype(np.uint8))
@@ -96,7 +97,7 @@ def _expected_digest(prefix: bytes, name: str) -> bytes:
     refuse_impostor(prefix, name, ArtifactError)
     if len(prefix) < _PREFIX.size or not prefix.startswith(MAGIC):
         raise ArtifactError(f"{name} is not a compiled Tilewright model, or its start is damaged")
-    _, version, digest = _PREFIX.unpack(prefix)
+    _, version, digest = _PREFIX.unpack_from(prefix)
     if version != VERSION:
         raise ArtifactError(
             f"{name} has format version {version}, but this release reads only version {VERSION}"
@@ -122,7 +123,7 @@ def _parse(image: Array, name: str) -> Artifact:
         weights_start = code_end + -code_end % abi.ALIGNMENT
         if weights_start + weights_size != len(image):
             raise ValueError("its parts do not add up to its length")
-        header = json.loads(image[header_start:code_start].tobytes())
+        header = _typed(json.loads(image[header_start:code_start].tobytes()), dict)
         return Artifact(
             target=_typed(header["target"], str),
             machine=_typed(header["machine"], str),

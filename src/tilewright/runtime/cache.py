@@ -15,7 +15,7 @@ from pathlib import Path
 import platformdirs
 
 from tilewright.errors import ArtifactError, InputError
-from tilewright.runtime.artifact import KEY, Artifact, read_artifact, write_artifact
+from tilewright.runtime.artifact import KEY, MAGIC, Artifact, read_artifact, write_artifact
 from tilewright.runtime.files import PARTIAL_SUFFIX
 
 DEFAULT_LIMIT = 10 * 1024**3
@@ -76,10 +76,10 @@ class Cache:
         found = []
         with contextlib.suppress(OSError):
             for name in filter(_OURS.fullmatch, os.listdir(self.folder)):
-                with contextlib.suppress(FileNotFoundError):
-                    status = (self.folder / name).lstat()
-                    if stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid():
-                        found.append(Entry(self.folder / name, status.st_size, status.st_mtime))
+                with contextlib.suppress(OSError):
+                    path = self.folder / name
+                    if _is_private(status := path.lstat()) and _may_be_artifact(path):
+                        found.append(Entry(path, status.st_size, status.st_mtime))
         return sorted(found, key=lambda entry: entry.used)
 
     def clear(self) -> list[Entry]:
@@ -108,6 +108,11 @@ def _is_private(status: os.stat_result) -> bool:
     """An entry is native code, so one that another user could have written is not run."""
     is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     return stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid() and not is_shared
+
+
+def _may_be_artifact(path: Path) -> bool:
+    with path.open("rb") as file:
+        return MAGIC.startswith(file.read(len(MAGIC)))
 
 
 def _limit() -> int:

@@ -12,6 +12,8 @@ import xxhash
 from tilewright.errors import Error
 
 PARTIAL_SUFFIX = ".partial"
+SNIFFED_BYTES = 512
+"""How much of a file is enough to tell what it is."""
 _CHUNK = 256 * 1024
 
 _IMPOSTORS = {

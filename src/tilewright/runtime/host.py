@@ -1,6 +1,5 @@
 """What this machine and this process allow."""
 
-import math
 import operator
 import os
 import platform
@@ -69,7 +68,7 @@ def _quotas(root: Path) -> Iterator[int]:
             folder = root / "sys/fs/cgroup" / controllers / level
             match " ".join(_read(folder / file) for file in files).split():
                 case [quota, period] if quota.isdecimal() and period.isdecimal():
-                    yield math.ceil(int(quota) / int(period))
+                    yield int(quota) // int(period)
 
 
 def _read(path: Path) -> str:

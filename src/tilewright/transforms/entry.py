@@ -51,11 +51,14 @@ def fix_shapes(module: Module, shapes: Mapping[str, Any]) -> Module:
     symbols = dims.in_order(dims.symbols_of(*(size for shape in inputs.values() for size in shape)))
     wanted: list[tuple[str, Dim, Any]] = []
     for key, given in shapes.items():
+        matches = [(key, symbol, given) for symbol in symbols if symbol.name == key]
+        if isinstance(given, Integral) and key in inputs and not matches:
+            given = (given,)
         if key in inputs and isinstance(given, Sequence):
             if len(given) != len(inputs[key]):
                 raise InputError(f"input {key!r} has shape {inputs[key]}, unlike {given}")
             wanted += [(key, *pair) for pair in zip(inputs[key], given, strict=True)]
-        elif matches := [(key, symbol, given) for symbol in symbols if symbol.name == key]:
+        elif matches:
             wanted += matches
         else:
             raise InputError(

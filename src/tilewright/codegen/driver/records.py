@@ -1,6 +1,6 @@
 """Reaches the caller's memory. A *record* is the address of an `abi.Buffer`."""
 
-from tilewright.codegen.buffers import WORDS, load, view
+from tilewright.codegen.buffers import WORDS, load, store, view
 from tilewright.errors import UnsupportedError
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
@@ -8,7 +8,7 @@ from tilewright.ir.control import Assert
 from tilewright.ir.core import Value
 from tilewright.ir.dims import Apply, Dim, Symbol
 from tilewright.ir.driver import CallContext, Pointer, Reserve
-from tilewright.ir.types import F64, BufferType, Scalar
+from tilewright.ir.types import F64, I64, BufferType, Scalar
 from tilewright.runtime import abi
 
 SCRATCH_COUNT = "scratch"
@@ -32,6 +32,16 @@ def record_in(b: Builder, table: Value, position: int) -> Value:
 
 def scratch_record(b: Builder, position: int) -> Value:
     return record_in(b, context_table(b, abi.Context.SCRATCH), position)
+
+
+def draw_seed(b: Builder) -> Value:
+    """Advance the context's generator, and scramble its state with MurmurHash3's finaliser."""
+    context = view(b, b.value(CallContext, (), WORDS), abi.Context.SEED.value, I64)
+    bits = b.arith("addi", load(b, context, 0), 0x9E3779B97F4A7C15)
+    store(b, bits, context, 0)
+    for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53, 1):
+        bits = b.arith("muli", b.arith("xori", bits, b.arith("shrui", bits, 33)), factor)
+    return bits
 
 
 def reserve(b: Builder, record: Value, size: Dim, element: Scalar) -> Value:

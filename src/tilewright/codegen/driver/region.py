@@ -7,11 +7,17 @@ from dataclasses import dataclass
 
 from tilewright.codegen.buffers import all_of, buffer_type, load, store
 from tilewright.codegen.driver.outline import OUTLINED, Outliner
-from tilewright.codegen.driver.records import context_table, follow, reserve, scratch_record
+from tilewright.codegen.driver.records import (
+    context_table,
+    draw_seed,
+    follow,
+    reserve,
+    scratch_record,
+)
 from tilewright.codegen.driver.storage import Storage, updated_operands
 from tilewright.ir.builder import Builder
 from tilewright.ir.clone import clone
-from tilewright.ir.control import For, If, While
+from tilewright.ir.control import For, If, Seed, While
 from tilewright.ir.core import Block, Op, Value
 from tilewright.ir.dims import Symbol
 from tilewright.ir.fingerprint import fingerprint
@@ -103,6 +109,8 @@ class Region:
                 table = context_table(b, abi.Context.WEIGHTS)
                 position = self.driver.weights[fingerprint(op)]
                 values[op.result] = follow(b, table, position, buffer_type(op.result.type))
+            case Seed():
+                values[op.result] = draw_seed(b)
             case Extract():
                 values[op.result] = self._extract(op)
             case _ if isinstance(op, OUTLINED):

@@ -8,9 +8,10 @@ strictly better to pass another, which gives a tie to the earlier position.
 from collections.abc import Sequence
 from functools import reduce
 
-from tilewright.codegen.buffers import load, repeat, repeat_while, store, view
+from tilewright.codegen.buffers import load, repeat, repeat_while, store, view, when
 from tilewright.codegen.rows.common import Rows, Workspace, apply, for_each_row, lanes_for, splat
 from tilewright.codegen.rows.selection import Selection, choose_selection
+from tilewright.codegen.rows.short_topk import Report, advantage, emit_short_topk
 from tilewright.codegen.rows.sort import move
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
@@ -19,7 +20,7 @@ from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.memory import Intrinsic
 from tilewright.ir.scalar import Cast
 from tilewright.ir.tensor import TopK
-from tilewright.ir.types import I1, I64, INDEX, integer
+from tilewright.ir.types import I1, I64, integer
 from tilewright.targets import Target
 
 BLOCK = 64
@@ -33,37 +34,60 @@ def emit_topk(
     rows = Rows.along(op.operands[0].shape, op.axis)
     best = Rows.along(op.results[0].shape, op.axis)
     lanes = lanes_for(op.body, target.vector_bytes)
-    start_selection = choose_selection(b, op.body, rows.length, best.length, lanes, BLOCK)
-    gathered = None if rows.inner == 1 else Workspace.of(b, rows.length, operands[0].element)
+
+    def report(b: Builder, row: Dim, rank: Dim, value: Value, index: Value) -> None:
+        at = best.offset(row, rank)
+        store(b, value, results[0], at)
+        if len(operands) > 1:
+            index = load(b, operands[1], rows.offset(row, b.bind(index, Symbol("position"))))
+        store(b, b.convert(index, results[1].element), results[1], at)
+
+    def in_lanes(b: Builder) -> None:
+        assert isinstance(best.length, int)
+        emit_short_topk(b, op.body, operands[0], rows, best.length, lanes, report)
+
+    def by_blocks(b: Builder) -> None:
+        _emit_by_blocks(b, op.body, operands[0], rows, best.length, lanes, report)
+
+    gain = advantage(rows, best.length, lanes)
+    if dims.at_most(gain, 0):
+        by_blocks(b)
+    elif dims.at_most(1, gain):
+        in_lanes(b)
+    else:
+        when(b, b.compare("sgt", b.dim(gain), 0), in_lanes, by_blocks)
+
+
+def _emit_by_blocks(
+    b: Builder, body: Block, values: Value, rows: Rows, k: Dim, lanes: int, report: Report
+) -> None:
+    start_selection = choose_selection(b, body, rows.length, k, lanes, BLOCK)
+    gathered = None if rows.inner == 1 else Workspace.of(b, rows.length, values.element)
 
     def select_row(b: Builder, row: Dim, worker: Dim) -> None:
         if gathered is None:
-            source = view(b, operands[0], rows.offset(row, 0))
+            source = view(b, values, rows.offset(row, 0))
         else:
             source = gathered.part(b, worker)
             repeat(
                 b,
                 0,
                 rows.length,
-                lambda b, i: move(b, operands[:1], rows.offset(row, i), [source], i),
+                lambda b, i: move(b, [values], rows.offset(row, i), [source], i),
             )
         selection = start_selection(b, worker)
 
         def visit(b: Builder, start: Dim) -> None:
-            _offer_block(b, op.body, selection, source, start, rows.length - start, lanes)
+            _offer_block(b, body, selection, source, start, rows.length - start, lanes)
 
-        def report(b: Builder, rank: Dim) -> None:
-            at = best.offset(row, rank)
-            store(b, load(b, selection.values, rank), results[0], at)
-            index = b.convert(load(b, selection.positions, rank), INDEX)
-            if len(operands) > 1:
-                index = load(b, operands[1], rows.offset(row, b.bind(index, Symbol("position"))))
-            store(b, b.convert(index, results[1].element), results[1], at)
+        def report_rank(b: Builder, rank: Dim) -> None:
+            found = load(b, selection.values, rank), load(b, selection.positions, rank)
+            report(b, row, rank, *found)
 
         repeat(b, 0, rows.length, visit, step=BLOCK)
-        repeat(b, 0, best.length, report)
+        repeat(b, 0, k, report_rank)
 
-    work = (rows.length // lanes + best.length * STEPS_PER_WINNER) * dims.minimum(best.length, 1)
+    work = (rows.length // lanes + k * STEPS_PER_WINNER) * dims.minimum(k, 1)
     for_each_row(b, rows.count, work, select_row)
 
 

@@ -1,0 +1,129 @@
+"""A model among threads, forks and signals."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tilewright
+from tests.support.models import counting, ramp, run_python, shifted
+from tests.support.programs import build_module
+from tilewright.ir.control import Seed
+from tilewright.ir.types import I64
+
+WEIGHTS = ramp(2000)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return tilewright.compile(shifted(WEIGHTS), threads=2)
+
+
+def is_right(model, rows):
+    x = np.full((rows, 2000), rows, np.float32)
+    return (model(x) == x + WEIGHTS).all()
+
+
+def test_eight_threads_share_a_model(model):
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(lambda n: is_right(model, n * 37 % 300), range(400)))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_process_runs_the_model(model, method):
+    x = ramp(500, 2000)
+    model(x)
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply_async(model, [x]).get(60), x + WEIGHTS)
+
+
+def test_forks_go_on_working_while_other_threads_run_and_load(model, tmp_path):
+    model.save(tmp_path / "model.twm")
+    script = """
+        import os, signal, sys, threading, numpy, tilewright
+        model, x = tilewright.load(sys.argv[1], threads=2), numpy.zeros((500, 2000), "f")
+        expected = model(x)
+        def work():
+            while True:
+                model(x), tilewright.load(sys.argv[1])
+        threading.Thread(target=work, daemon=True).start()
+        for _ in range(20):
+            if not (child := os.fork()):
+                signal.alarm(30)
+                os._exit(int((model(x) != tilewright.load(sys.argv[1])(x)).any()))
+            assert os.waitpid(child, 0)[1] == 0
+        print("done")
+    """
+    assert run_python(script, tmp_path / "model.twm") == "done"
+
+
+def test_calls_and_forks_draw_different_random_numbers(tmp_path):
+    tilewright.compile(build_module([], lambda b: b.value(Seed, (), I64))).save(tmp_path / "m.twm")
+    script = """
+        import os, sys, tilewright
+        model = tilewright.load(sys.argv[1])
+        print(model(), flush=True)
+        if os.fork():
+            os.wait()
+        print(model(), model(), flush=True)
+    """
+    assert len(set(run_python(script, tmp_path / "m.twm").split())) == 5
+
+
+def interrupt_soon():
+    timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
+    timer.start()
+    return timer
+
+
+@pytest.fixture
+def handling():
+    previous = signal.getsignal(signal.SIGINT)
+    yield lambda handler: signal.signal(signal.SIGINT, handler)
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_stops_an_endless_loop_and_the_model_survives(handling):
+    model = tilewright.compile(counting())
+    handling(signal.default_int_handler)
+    for _ in range(2):
+        assert model(5) == 5
+        with pytest.raises(KeyboardInterrupt):
+            interrupt_soon()
+            model(-1)
+
+
+def test_the_callers_own_handler_decides_what_ctrl_c_does(handling):
+    model, goal = tilewright.compile(counting()), np.array(-1)
+    handling(lambda *_: goal.fill(3))
+    interrupt_soon()
+    assert model(goal) == 3
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as status:
+        return int(status.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+@pytest.mark.parametrize(
+    ("count", "step"),
+    [
+        (100_000, lambda model, _, x=np.ones((1, 2000), "f"): model(x)),
+        (600, lambda model, n: is_right(model, n * 37 % 200)),
+        (200, lambda model, _: is_right(pickle.loads(pickle.dumps(model)), 100)),
+    ],
+    ids=["calls", "shapes", "models"],
+)
+def test_memory_stays_flat(model, count, step):
+    for n in range(count // 4):
+        step(model, n)
+    before = resident_bytes()
+    for n in range(count):
+        step(model, n)
+    assert resident_bytes() - before < 4 << 20
