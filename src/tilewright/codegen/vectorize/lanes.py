@@ -166,6 +166,8 @@ class Lanes:
             return self.load(moved, count, condition)
         view, offsets = self.scattered(address)
         if self.lane in dims.symbols_of(address.offset):
+            if offsets.element is not offset.element:
+                offsets = self.apply(Cast, [offsets], offset.element, "index_cast")
             offset = self.arith("addi", offset, offsets)
         type_ = VectorType(self.lanes, address.buffer.element)
         return self.once(LoadAt, [view, offset, *self.mask(count, condition)], type_)
