@@ -56,8 +56,6 @@ def parse(text: str, filename: str = "<text>", function: str | None = None) -> M
     defined = [
         n for n in names if program.members[n].refusal or program.members[n].regions[0].operations
     ]
-    if not defined:
-        raise ParseError(f"{filename}: expected an MLIR module with a function, found none")
     for name in _callees_first(program, [function] if function in names else defined):
         program.functions[name] = read_function(program, program.members[name])
     module = Module(tuple(program.functions[n] for n in names if n in program.functions), metadata)
