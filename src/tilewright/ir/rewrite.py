@@ -65,9 +65,8 @@ def rewrite_block(block: Block, rule: Rule, remarks: list[Remark] | None = None)
                 if (region := visit(getattr(old, name))) is not getattr(old, name):
                     changes[name] = region
             op = replace(old, **changes) if changes else old
-            if changes:
-                for before, after in zip(old.results, op.results, strict=True):
-                    counts[after] = counts[before]
+            for before, after in zip(old.results, op.results, strict=True):
+                counts[after] = counts[before]
             builder.origin = op.origin
             results = rule(builder, op)
             if results is None and op is old:
