@@ -14,6 +14,7 @@ import numpy as np
 from benchmarks import engines
 from benchmarks.worker import EngineError, Sample, Worker
 from benchmarks.workload import Workload
+from tilewright.profiling.timing import relative_error
 
 
 @dataclass(frozen=True)
@@ -66,21 +67,15 @@ def distance(found: Sequence[Sample], expected: Sequence[Sample]) -> float:
     """The worst relative 2-norm error of any result. Integers must be equal."""
     if [x.shape for x in found] != [x.shape for x in expected]:
         return math.inf
-    worst = 0.0
-    for x, y in zip(found, expected, strict=True):
-        if np.array_equal(x.elements, y.elements):
-            continue
-        if y.elements.dtype.kind in "iub":
-            return math.inf
-        wide = y.elements.astype(np.float64)
-        # Not np.linalg.norm, whose BLAS threads would go on spinning in the next turn.
-        error = math.sqrt(np.square(x.elements.astype(np.float64) - wide).sum() / (wide**2).sum())
-        worst = max(worst, math.inf if math.isnan(error) else error)
-    return worst
+    pairs = [(x.elements, y.elements) for x, y in zip(found, expected, strict=True)]
+    if any(y.dtype.kind in "iub" and not np.array_equal(x, y) for x, y in pairs):
+        return math.inf
+    return max(relative_error(x, y) for x, y in pairs)
 
 
 def _measure_work(workload: Workload) -> tuple[int, int]:
-    workload.onnx()
+    if workload.module or workload.source:
+        workload.onnx()
     return workload.count_flops(), sum(array.nbytes for array in workload.inputs().values())
 
 

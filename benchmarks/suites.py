@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from benchmarks import engines, graphs, kernels, models, processes, tables
+from benchmarks import engines, graphs, kernels, models, processes, tables, training
 from benchmarks.contest import Contest, Engine, Result, Row
 from benchmarks.workload import Workload
 
@@ -21,6 +21,10 @@ IREE = Engine("IREE", engines.iree)
 XLA = Engine("XLA", engines.xla)
 EAGER = Engine("Eager", engines.eager)
 INDUCTOR = Engine("Inductor", engines.inductor)
+JITS = tuple(
+    Engine(label, partial(training.jitted, ours=label == "Tilewright"))
+    for label in ("Tilewright", "jax.jit")
+)
 SIX_PEERS = (ORT, OPENVINO, XLA, EAGER, INDUCTOR, IREE)
 
 MODEL_TURN, KERNEL_TURN = 0.25, 0.04
@@ -44,7 +48,7 @@ def _rows(
 
 def _without(name: str, workload: Workload) -> Row:
     titled = replace(workload, title=f"`{name}`: {workload.title}")
-    return Row(titled, TILEWRIGHT, (_ours("Without", disabled=(name,)),))
+    return Row(titled, TILEWRIGHT, (_ours("Without", disabled=frozenset([name])),))
 
 
 def _typed(workload: Workload) -> Row:
@@ -163,6 +167,17 @@ SUITES = {
         2 * KERNEL_TURN,
         (),
     ),
+    "jax-kernels": Suite(
+        "The thirteen kernels through tilewright.jax.jit",
+        _rows(kernels.KERNELS, *JITS),
+        KERNEL_TURN,
+    ),
+    "jax-untuned-kernels": Suite(
+        "The untuned kernels through tilewright.jax.jit",
+        _rows(kernels.UNTUNED_KERNELS, *JITS),
+        KERNEL_TURN / 2,
+    ),
+    "jax-training": Suite("Training steps in JAX", _rows(training.STEPS, *JITS), MODEL_TURN, ()),
     "torch": Suite("torch.compile at its default settings", _dynamo(False), MODEL_TURN),
     "torch-frozen": Suite("torch.compile with frozen weights", _dynamo(True), MODEL_TURN),
     "compile": Suite(
