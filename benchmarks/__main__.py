@@ -63,14 +63,6 @@ def _table(suite: Suite, results: list[Result]) -> str:
     return tables.markdown(results, [label for label in labels if label in entered], suite.columns)
 
 
-def _describe(limits: Limits) -> str:
-    return (
-        f"{limits.threads} threads: {limits.flops / 1e9:.0f} GFLOP/s, "
-        f"{limits.bandwidth(8 << 20) / 1e9:.0f} GB/s over 8 MB, "
-        f"{limits.bandwidth(1 << 30) / 1e9:.0f} GB/s from memory."
-    )
-
-
 def main(arguments: list[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
@@ -80,10 +72,12 @@ def main(arguments: list[str] | None = None) -> int:
         return 0
     if not any(_matches(key, options.rows) for key in keys):
         parser.error(f"--rows matches none of: {' '.join(keys)}")
-    limits = measure_limits(options.threads)
-    record = (
-        json.loads(options.record.read_text()) if options.record and options.record.exists() else {}
-    )
+    has_record = options.record and options.record.exists()
+    if options.replay and not has_record:
+        parser.error("--replay needs a --record that exists")
+    record = json.loads(options.record.read_text()) if has_record else {}
+    limits = Limits(**record["limits"]) if options.replay else measure_limits(options.threads)
+    record["limits"] = asdict(limits)
     shown = {}
     for name in options.suites:
         suite, kept = SUITES[name], record.setdefault(name, {})
@@ -100,7 +94,7 @@ def main(arguments: list[str] | None = None) -> int:
         suites = {name: [asdict(row) for row in rows] for name, rows in shown.items()}
         print(json.dumps({"limits": asdict(limits), "suites": suites}, indent=1))
     else:
-        print(_describe(limits))
+        print(limits)
     if options.chart:
         charted = {CHARTED.get(name, SUITES[name].about): rows for name, rows in shown.items()}
         options.chart.write_text(chart.draw(charted))

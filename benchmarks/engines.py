@@ -17,6 +17,9 @@ import numpy as np
 
 from benchmarks.namespaces import for_jax
 from benchmarks.workload import Workload, cache_folder, cached, quiet, to_torch
+from tilewright.api import compile_request
+from tilewright.api.request import Request
+from tilewright.api.sources import open_source
 from tilewright.ir.types import Array
 
 Call: TypeAlias = Callable[[], Sequence[Array]]
@@ -39,11 +42,9 @@ IREE_FLAGS = {
 
 
 def tilewright(workload: Workload, threads: int, static: bool = False, **options: Any) -> Call:
-    import tilewright
-
     inputs = workload.inputs()
     shapes = {name: array.shape for name, array in inputs.items()} if static else None
-    model = tilewright.compile(workload.onnx(), shapes=shapes, threads=threads, **options)
+    model = compile_request(Request(open_source(workload.onnx()), shapes, **options), threads)
     return partial(model.run, [inputs[port.name] for port in model.inputs])
 
 
@@ -89,7 +90,9 @@ def _compile_iree(onnx: Path, flags: Sequence[str], vmfb: Path) -> None:
 def iree(workload: Workload, threads: int) -> Call:
     from iree import runtime
 
-    runtime.flags.parse_flags(f"--task_topology_max_group_count={threads}")
+    # Its workers' default stack is smaller than what the flags let a kernel take.
+    stack = f"--task_worker_stack_size={4 << 20}"
+    runtime.flags.parse_flags(f"--task_topology_max_group_count={threads}", stack)
     config = runtime.Config("local-task")
     inputs = [_aligned(array) for array in workload.inputs().values()]
 

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import statistics
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -17,6 +16,7 @@ import numpy as np
 from benchmarks.engines import Call
 from benchmarks.workload import Workload
 from tilewright.ir.types import Array
+from tilewright.profiling.timing import time_calls
 
 CHECKED_ELEMENTS = 2**22
 """A larger result is checked at evenly spaced elements."""
@@ -48,17 +48,8 @@ class _Session:
         ]
 
     def turn(self, seconds: float) -> float:
-        """The median call. The first third of the calls only warms the caches and the threads."""
-        call, clock, times = self.call, time.perf_counter, []
-        assert call
-        now = clock()
-        deadline = now + seconds
-        while now < deadline:
-            start = clock()
-            call()
-            now = clock()
-            times.append(now - start)
-        return statistics.median(times[(len(times) + 1) // 3 :])
+        assert self.call
+        return statistics.median(time_calls(self.call, seconds))
 
     def apply(self, function: Callable[[], Any]) -> Any:
         return function()
@@ -110,5 +101,9 @@ class Worker:
         return reply
 
     def close(self) -> None:
+        assert self._process.pid
+        self._connection.close()
+        os.kill(self._process.pid, signal.SIGCONT)
+        self._process.join(timeout=5)
         self._process.kill()
         self._process.join()

@@ -1,7 +1,7 @@
 """The passes, from imported tensors to the ops that the LLVM emitter translates."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -22,6 +22,7 @@ from tilewright.cost.winograd import winograd_tile
 from tilewright.cost.workgroups import choose_schedule
 from tilewright.errors import InputError
 from tilewright.ir.core import Module
+from tilewright.ir.rewrite import Remark
 from tilewright.targets import Target
 from tilewright.transforms.canonicalize import canonicalize
 from tilewright.transforms.cse import cse
@@ -45,6 +46,8 @@ class Options:
     fast_math: bool = False
     precision: str = "highest"
     disabled: frozenset[str] = frozenset()
+    remarks: list[Remark] | None = field(default=None, compare=False)
+    """If given, it collects the transforms' reasons for leaving an op alone."""
 
 
 Pass: TypeAlias = Callable[[Module, Options], Module]
@@ -74,16 +77,19 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
     ],
     "restructure": [
         ("use-reciprocals", lambda m, _: use_reciprocals(m)),
-        ("split-reduction", lambda m, _: split_reduction(m, split_ratio)),
-        ("winograd", lambda m, o: winograd(m, partial(winograd_tile, o.target))),
+        ("split-reduction", lambda m, o: split_reduction(m, split_ratio, o.remarks)),
+        ("winograd", lambda m, o: winograd(m, partial(winograd_tile, o.target), o.remarks)),
     ],
     "layout": [
-        ("set-encoding", lambda m, _: set_encoding(m, fixed_padding(PAD_FACTOR), any_body=True)),
+        (
+            "set-encoding",
+            lambda m, o: set_encoding(m, fixed_padding(PAD_FACTOR), o.remarks, any_body=True),
+        ),
         (
             "materialize-encoding",
-            lambda m, o: materialize_encoding(m, LayoutPolicy.of(m, o.target)),
+            lambda m, o: materialize_encoding(m, LayoutPolicy.of(m, o.target), o.remarks),
         ),
-        ("propagate-layout", lambda m, _: propagate_layout(m, no_worse)),
+        ("propagate-layout", lambda m, o: propagate_layout(m, no_worse, o.remarks)),
         ("cse", lambda m, _: cse(m)),
         ("hoist-prepare", lambda m, _: hoist_prepare(m)),
     ],

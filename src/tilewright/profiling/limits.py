@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-from llvmlite import binding
 
 from tilewright.codegen.link import compile_object
+from tilewright.runtime.loader import load_object
 from tilewright.targets import CACHE_LINE, Target, host
 
 TRIALS = 4
@@ -41,18 +41,20 @@ class Limits:
     def least_time(self, flops: int, moved: int) -> float:
         return max(flops / self.flops, moved / self.bandwidth(moved))
 
+    def __str__(self) -> str:
+        (_, nearest), *_, (_, farthest) = self.bandwidths
+        return (
+            f"Limits on {self.threads} thread{'s' * (self.threads > 1)}: "
+            f"{self.flops / 1e9:.0f} GFLOP/s, {nearest / 1e9:.0f} GB/s from the nearest cache, "
+            f"{farthest / 1e9:.0f} GB/s from memory."
+        )
+
 
 def measure_limits(threads: int) -> Limits:
     target = host()
     text = _fma_loop(target) + _read_loop(target)
-    library = (
-        binding.JITLibraryBuilder()
-        .add_object_img(compile_object(text, target))
-        .export_symbol("fma")
-        .export_symbol("read")
-        .link(binding.create_lljit_compiler(), "limits")
-    )
-    fma, read = _Loop(library["fma"]), _Loop(library["read"])
+    library = load_object(compile_object(text, target), ["peak", "stream"])
+    fma, read = _Loop(library["peak"]), _Loop(library["stream"])
     beyond_caches = max(BYTES_READ, 4 * target.l3) // min(threads, 2)
     shares = {target.l1 // 2, target.l1 * 2, target.l2 // 2, target.l2 * 2, beyond_caches}
     shares |= {target.l3 // part // threads for part in (4, 2, 1)}
@@ -100,7 +102,7 @@ def _fma_loop(target: Target) -> str:
     vector, chains = f"<{lanes} x float>", range(_accumulators(target))
     each = "\n".join
     return f"""
-define void @fma(ptr %data, i64 %steps, i64 %unused) "min-legal-vector-width"="512" {{
+define void @peak(ptr %data, i64 %steps, i64 %unused) "min-legal-vector-width"="512" {{
 entry:
   %x = load volatile {vector}, ptr %data
   {each(f"%start{i} = load volatile {vector}, ptr %data" for i in chains)}
@@ -127,7 +129,7 @@ def _read_loop(target: Target) -> str:
         for i in range(READ_VECTORS)
     )
     return f"""
-define void @read(ptr %data, i64 %steps, i64 %passes) "min-legal-vector-width"="512" {{
+define void @stream(ptr %data, i64 %steps, i64 %passes) "min-legal-vector-width"="512" {{
 entry:
   br label %outer
 outer:

@@ -1,0 +1,1 @@
+"""The `tilewright` command. Each command imports the compiler only when it runs."""

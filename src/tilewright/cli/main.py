@@ -1,0 +1,75 @@
+"""The commands, and the exit status: 1 for a refusal or a mismatch, 2 for wrong usage."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import tilewright
+from tilewright.cli import cache
+from tilewright.cli.bench import bench
+from tilewright.cli.compile import compile_model
+from tilewright.cli.opt import opt
+from tilewright.cli.profile import profile
+from tilewright.cli.run import run
+from tilewright.cli.terminal import printable
+from tilewright.errors import Error
+
+app = typer.Typer(
+    name="tilewright",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("compile")(compile_model)
+app.command()(run)
+app.command()(bench)
+app.command()(profile)
+app.command()(opt)
+app.add_typer(cache.app, name="cache")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tilewright {tilewright.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Compile tensor programs to fast native code for CPUs."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        # Unwinding removes a half-written output, which the default action would leave behind.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        for stream in (sys.stdout, sys.stderr):
+            if hasattr(stream, "reconfigure"):
+                stream.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            app(arguments, prog_name="tilewright")
+        finally:
+            sys.stdout.flush()
+    except (Error, MemoryError) as error:
+        lines = (str(error) or "out of memory").replace("\t", " ").split("\n")
+        print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
+        sys.exit(1)
+    except OSError as error:
+        # Python flushes once more as it exits, and would report the same failure again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            print("error:", printable(str(error)), file=sys.stderr)
+        sys.exit(1)

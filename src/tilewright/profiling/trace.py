@@ -1,0 +1,107 @@
+"""Compiles a model, and keeps what a profile needs to know about how that went."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tilewright import mlir, pipeline
+from tilewright.api.build import Build, options_of
+from tilewright.api.importing import import_module
+from tilewright.api.request import Request
+from tilewright.codegen.driver.outline import OUTLINED, kernels_of
+from tilewright.codegen.link import assembly
+from tilewright.ir.builder import build_block
+from tilewright.ir.clone import clone
+from tilewright.ir.control import Call
+from tilewright.ir.core import Function, Location, Module, Op
+from tilewright.ir.fingerprint import fingerprint
+from tilewright.ir.rewrite import Remark
+from tilewright.runtime import abi
+from tilewright.runtime.model import Model
+
+_TIDYING = frozenset({"canonicalize", "cse"})
+_EXPLAINED = pipeline.OPTIONAL - _TIDYING
+
+
+@dataclass(frozen=True)
+class Note:
+    transform: str
+    declined: str | None = None
+    """The reason, if it left the op alone."""
+
+
+class Trace:
+    def __init__(self, request: Request, threads: int | None, explain: bool = False) -> None:
+        """To `explain` costs time: each pass's result is compared with the one before."""
+        self._request, self._explain = request, explain
+        self._remarks: list[Remark] = []
+        self._notes: dict[Location, list[Note]] = defaultdict(list)
+        self._forms: dict[Location, set[Hashable]] | None = None
+        options = options_of(request)
+        if explain:
+            options = replace(options, remarks=self._remarks)
+        self._build = Build(import_module(request), options, self._observe)
+        self.model = Model(self._build.artifact(threads=threads), threads)
+        self.main = self._build.scheduled["main"]
+        self.kernels = kernels_of(self.main)
+
+    def _observe(self, name: str, module: Module) -> None:
+        if self._request.observe:
+            self._request.observe(name, module)
+        if not self._explain or all(f.name != "main" for f in module.functions):
+            return
+        forms: dict[Location, set[Hashable]] = defaultdict(set)
+        for op in module["main"].body.walk():
+            for place in op.origin if op.regions else ():
+                forms[place].add(hash(fingerprint(op)))
+        if name in _EXPLAINED and self._forms is not None:
+            for place in (place for place in forms if forms[place] != self._forms.get(place)):
+                self._notes[place].append(Note(name))
+        for remark in self._remarks:
+            for place in remark.origin:
+                self._notes[place].append(Note(name, remark.reason))
+        self._remarks.clear()
+        self._forms = forms
+
+    def notes(self, op: Op) -> list[Note]:
+        """What the transforms did with the nodes of a kernel. One that applied is not declined."""
+        notes = dict.fromkeys(note for place in op.origin for note in self._notes[place])
+        kept = [note for note in notes if not note.declined or Note(note.transform) not in notes]
+        return sorted(kept, key=lambda note: note.declined is not None)
+
+    @cached_property
+    def functions(self) -> dict[Op, Function]:
+        """The lowered function of each kernel. Equal kernels share one."""
+        lowered = self._build.lowered
+        stems = tuple(kind.__name__.lower() for kind in OUTLINED)
+        by_name = {function.name: function for function in lowered.functions}
+        calls = [op.callee for op in lowered[abi.RUN].body.walk() if isinstance(op, Call)]
+        called = [by_name[name] for name in calls if name.startswith(stems)]
+        return dict(zip(self.kernels, called, strict=True))
+
+    def ir(self, op: Op) -> str:
+        block = build_block(
+            (operand.type for operand in op.operands),
+            lambda b, *values: b.append(clone(op, dict(zip(op.operands, values, strict=True)))),
+        )
+        function = Function(self.functions[op].name, block)
+        return mlir.print_module(Module((function,)), locations=False)
+
+    def assembly(self, op: Op) -> str:
+        return "\n".join(self._assembly[self.functions[op].name])
+
+    @cached_property
+    def _assembly(self) -> dict[str, list[str]]:
+        """The instructions and labels of each function, with those of its parallel tasks."""
+        lines: dict[str, list[str]] = defaultdict(list)
+        name = ""
+        for line in assembly(self._build.llvm, self._build.options.target).splitlines():
+            if start := re.match(r"(?:\.L)?([a-z]+[0-9]+)(?![0-9])[\w.$]*:", line):
+                name = start[1]
+            if line.startswith(".Lfunc_end"):
+                name = ""
+            if not line.startswith("\t."):
+                lines[name].append(line)
+        return lines
