@@ -16,7 +16,7 @@ from tilewright.ir.scalar import Bind
 
 
 class Walker(Builder):
-    """Subclasses override `translate`. It sees an op after its operands and control-flow regions."""
+    """Subclasses override `translate`, which sees an op after its operands and its regions."""
 
     def __init__(self) -> None:
         super().__init__()
