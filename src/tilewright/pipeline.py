@@ -77,6 +77,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
     ],
     "restructure": [
         ("use-reciprocals", lambda m, _: use_reciprocals(m)),
+        ("fuse", lambda m, _: fuse_elementwise(m, reductions_only=True)),
         ("split-reduction", lambda m, o: split_reduction(m, split_ratio, o.remarks)),
         ("winograd", lambda m, o: winograd(m, partial(winograd_tile, o.target), o.remarks)),
     ],

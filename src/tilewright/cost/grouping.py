@@ -1,13 +1,19 @@
 """Decides which producers share a kernel with their consumers."""
 
+from tilewright.ir import dims
+from tilewright.ir.dims import Dim
 from tilewright.ir.maps import loops_in
 from tilewright.ir.tensor import Generic
 from tilewright.targets import Target
-from tilewright.transforms.fuse.kernels import Group
+from tilewright.transforms.fuse.kernels import Group, SharedLoop
 from tilewright.transforms.work import estimate, reuses_operands, volume, work
 
 SERIAL_WORK = 300_000
 """Below this many scalar instructions, waking other threads costs more than it saves."""
+ENOUGH_PARTS = 8
+"""With this many independent parts, no cache reuse is given up for more."""
+ROW_RUN = 1024
+"""How many neighbouring elements of a row one workgroup should take, at least."""
 MOST_STAGES = 12
 ROWS = 48
 """How many rows of a contraction pay for one pass over its other operand."""
@@ -18,12 +24,12 @@ def should_join(target: Target, consumer: Group, producer: Group, joined: Group)
     stages = joined.stages
     if len(stages) > MOST_STAGES:
         return False
-    total = sum((work(stage) for stage in stages), start=0)
-    if isinstance(total, int) and total <= SERIAL_WORK:
+    if dims.at_most(_work(joined), SERIAL_WORK):
         return True
-    extents = [next(stage.extents[at] for stage, at in loop.items()) for loop in joined.shared]
+    extents = [_extent(loop) for loop in joined.shared]
     lost = len(joined.shared) < max(len(consumer.shared), len(producer.shared))
-    if lost and (volume(extents) < 2 or not _saves_traffic(consumer, producer)):
+    heavy = [group for group in (consumer, producer) if not dims.at_most(_work(group), SERIAL_WORK)]
+    if lost and any(_parts(joined) < min(ENOUGH_PARTS, _parts(group)) for group in heavy):
         return False
     row = sum(_private_bytes(joined, stage) for stage in stages[1:] if _spans(joined, stage))
     narrowed = [s for s in stages if reuses_operands(s) and _private_loops(joined, s)]
@@ -36,16 +42,31 @@ def should_join(target: Target, consumer: Group, producer: Group, joined: Group)
     return many_rows and weights + row * ROWS <= target.l2 * 5 // 8
 
 
-def _saves_traffic(consumer: Group, producer: Group) -> bool:
-    """Whether the producer's result is large, or the consumer reads its largest input again."""
-    first = producer.stages[-1]
-    largest = max(first.inputs, key=lambda value: volume(value.shape), default=None)
-    if largest is None or 8 * volume(producer.stages[0].results[0].shape) > volume(largest.shape):
-        return True
-    return any(
-        largest in stage.inputs and 2 * volume(stage.extents) > volume(first.extents)
-        for stage in consumer.stages
+def _work(group: Group) -> Dim:
+    return dims.total(work(stage) for stage in group.stages)
+
+
+def _extent(loop: SharedLoop) -> Dim:
+    return next(stage.extents[position] for stage, position in loop.items())
+
+
+def _parts(group: Group) -> int:
+    """How many workgroups the shared loops allow, if rows of memory are not cut short."""
+    largest = max(
+        (
+            (volume(value.shape), number, stage, indices)
+            for number, stage in enumerate(group.stages)
+            for value, indices in zip(stage.operands, stage.maps, strict=True)
+            if indices and not reuses_operands(stage)
+        ),
+        key=lambda entry: entry[:2],
+        default=None,
     )
+    parts = 1
+    for loop in group.shared:
+        along_rows = largest is not None and loop.get(largest[2]) in loops_in(largest[3][-1])
+        parts *= -(-estimate(_extent(loop)) // (ROW_RUN if along_rows else 1))
+    return parts
 
 
 def _shared_loops(group: Group, stage: Generic) -> set[int]:

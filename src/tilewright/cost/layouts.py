@@ -18,7 +18,7 @@ from tilewright.targets import Target
 from tilewright.transforms.contraction import Contraction, find_contraction
 from tilewright.transforms.layouts import plain
 from tilewright.transforms.materialize_encoding import Layouts
-from tilewright.transforms.work import body_cost, estimate, volume
+from tilewright.transforms.work import body_cost, estimate, reuses_operands, volume
 
 PAD_FACTOR = 512
 """The widest panel that any register tile asks for."""
@@ -40,10 +40,15 @@ class LayoutPolicy:
         contraction = find_contraction(op)
         assert contraction is not None
         maps = [indices or () for indices in op.maps]
+        if loops_in(*maps[2]) != set(_plain_loops(maps[2])):
+            return None  # The result is stored in tiles already.
         side = self._panel_side(op, contraction, maps)
         rows, columns = (contraction.m, contraction.n)[:: 1 if side else -1]
         layouts = [plain(len(indices)) for indices in maps]
-        spatial = contraction.windowed or (self.convolutional and not contraction.batch)
+        if not (contraction.multiply_add or reuses_operands(op)):
+            return None
+        channels_first = not contraction.batch and not loops_in(*maps[2][-1:]).isdisjoint(rows)
+        spatial = contraction.windowed or (self.convolutional and channels_first)
         if spatial and rows and (columns or contraction.batch):
             groups = (rows, contraction.batch, columns, contraction.k)
             layouts[2] = _sorted_by(maps[2], groups)

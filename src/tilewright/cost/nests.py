@@ -22,7 +22,7 @@ EPILOGUE_SIZE = 400
 """The most instructions that an epilogue may have, over a whole register tile."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Choice:
     """A stage's schedule while it is being made, with loops named by their axes."""
 
@@ -110,6 +110,11 @@ def _even_share(extent: dims.Dim, most: int) -> int:
 
 def _elementwise(choice: Choice, reads: Sequence[Access]) -> None:
     axis = choice.vector or next(reversed(choice.parallel), None)
+    if len(reads) == 1 and axis is not None and reads[0].stride(axis) == 1:
+        # A copy that reorders rows follows its source if that leaves few streams of stores.
+        by_source = sorted(choice.parallel, key=lambda loop: -distance(reads[0], loop))
+        if by_source[-1] == axis and volume(x.extent for x in by_source[-2:-1]) <= 4 * STREAMS:
+            choice.parallel = by_source
     if axis is not None:
         # A long body has latency to hide, but takes long to compile. A short one has loop overhead.
         cost = body_cost(choice.stage.op.body)

@@ -1,6 +1,6 @@
 """Chooses which reductions to split, and by how much: those too few to share among the cores."""
 
-from tilewright.cost.grouping import ROWS, SERIAL_WORK
+from tilewright.cost.grouping import ENOUGH_PARTS, ROW_RUN, ROWS, SERIAL_WORK
 from tilewright.cost.layouts import is_weight
 from tilewright.ir import dims
 from tilewright.ir.maps import loops_in
@@ -9,11 +9,7 @@ from tilewright.ir.types import I1
 from tilewright.transforms.contraction import find_contraction
 from tilewright.transforms.work import reuses_operands, volume, work
 
-ENOUGH_PARTS = 8
-"""A reduction with this many independent parts is left whole."""
 WANTED_PARTS = 32
-ROW_RUN = 2048
-"""How many neighbouring results one workgroup takes, where they lie along the input's rows."""
 LONGEST_COLUMN = 4096
 TOPK_CHUNK = 1 << 17
 

@@ -41,8 +41,11 @@ def choose_schedule(target: Target, tile_reductions: bool, nests: Nests) -> Sche
 
 def _granule(axis: Axis, running: Sequence[Choice], main: Choice) -> int:
     """The least tile that cuts no register tile of the main stage, and no vector of any."""
-    size = math.lcm(main.step(axis), *(c.step(axis) for c in running if c.vector == axis))
-    every = math.lcm(size, *(choice.step(axis) for choice in running))
+    # A stage with one result for each of the main stage's rows is not worth a larger tile.
+    large = [c for c in running if 32 * estimate(work(c.stage.op)) > estimate(work(main.stage.op))]
+    panels = (c.step(axis) for c in running if c.vector == axis and (c in large or c.rows))
+    size = math.lcm(main.step(axis), *panels)
+    every = math.lcm(size, *(choice.step(axis) for choice in large))
     return every if every <= max(ROWS, size) else size
 
 

@@ -38,8 +38,9 @@ class _Fusion:
     members: list[tuple[Generic, Map]] = field(default_factory=list)
 
 
-def fuse_elementwise(module: Module) -> Module:
-    return regroup(module, _plan)
+def fuse_elementwise(module: Module, reductions_only: bool = False) -> Module:
+    """`reductions_only` fuses just what a single reduction uses, which reveals contractions."""
+    return regroup(module, partial(_plan, reductions_only))
 
 
 def is_elementwise(op: Op | None) -> bool:
@@ -51,7 +52,7 @@ def is_elementwise(op: Op | None) -> bool:
     )
 
 
-def _plan(block: Block, users: Users) -> Plan:
+def _plan(reductions_only: bool, block: Block, users: Users) -> Plan:
     fusions: dict[Generic, _Fusion] = {}
     sites: dict[Value, list[tuple[Generic, Map]]] = defaultdict(list)
     stored: set[Value] = set()
@@ -76,8 +77,10 @@ def _plan(block: Block, users: Users) -> Plan:
             for result in op.results
             for root, indices in sites[result]
         )
+        shared = needed or len(wanted) > 1
         for root, point in wanted:
-            shared = needed or len(wanted) > 1
+            if reductions_only and (shared or not root.reductions or reuses_operands(root)):
+                continue
             if is_elementwise(op) and _absorbs(fusions[root], op, point, shared, users):
                 wanted[root, point] = True
         if not _is_trivial(op) and (needed or not all(wanted.values())):

@@ -26,6 +26,7 @@ from tilewright.ir.tensor import (
     Layout,
     Pack,
     Pad,
+    Reshape,
     SetEncoding,
     Slice,
     Unpack,
@@ -46,9 +47,13 @@ def generalize(module: Module) -> Module:
                 result = _splat(b, op.result.shape, scalar)
                 fills[result] = b.append(op)[0]
                 return [result]
-            case Generic() if op.reductions and any(init in fills for init in op.inits):
-                inits = tuple(fills.get(init, init) for init in op.inits)
-                return b.append(replace(op, operands=op.inputs + inits))
+            case Generic():
+                reads = list(map(_before_expansion, op.inputs, op.input_maps))
+                inits = (fills.get(init, init) if op.reductions else init for init in op.inits)
+                operands = (*(value for value, _ in reads), *inits)
+                maps = (*(indices for _, indices in reads), *op.result_maps)
+                if operands != op.operands:
+                    return b.append(replace(op, operands=operands, maps=maps))
             case SetEncoding() | UnsetEncoding():
                 return op.operands
             case Slice(operands=(source,)):
@@ -67,6 +72,27 @@ def generalize(module: Module) -> Module:
         return None
 
     return rewrite(module, rule)
+
+
+def _before_expansion(value: Value, indices: Map | None) -> tuple[Value, Map | None]:
+    """Read an elementwise result in place of a reshape that only splits its axes."""
+    if indices is None or not isinstance(value.op, Reshape):
+        return value, indices
+    source = value.op.operands[0]
+    if not isinstance(source.op, Generic) or source.op.reductions:
+        return value, indices
+    axes = [(index, size) for index, size in zip(indices, value.shape, strict=True) if size != 1]
+    merged: list[Dim] = []
+    for whole in source.shape:
+        index: Dim = 0
+        covered: Dim = 1
+        while covered != whole and axes:
+            part, size = axes.pop(0)
+            index, covered = index * size + part, covered * size
+        if covered != whole:
+            return value, indices
+        merged.append(index)
+    return (value, indices) if axes else (source, tuple(merged))
 
 
 def _splat(b: Builder, shape: Sequence[Dim], scalar: Value) -> Value:
