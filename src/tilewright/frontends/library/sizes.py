@@ -1,5 +1,6 @@
 """Agreement between sizes: those that must be equal, and those that broadcast."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
@@ -77,6 +78,9 @@ def may_stretch(size: Dim, target: Dim) -> bool:
     """Whether `size` can be 1 while `target`, which it broadcasts to, is something else."""
     low, high = dims.bounds(size)
     if size == target or not low <= 1 <= high or _sources(size) == _sources(target):
+        return False
+    steps = math.gcd(*(factor for atoms, factor in dims.terms_of(size) if atoms))
+    if steps > 1 and size % steps != 1:
         return False
     if isinstance(size, Symbol) and dims.substitute(target, {size: 1}) == 1:
         return False

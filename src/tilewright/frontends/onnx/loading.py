@@ -101,10 +101,8 @@ class TensorReader:
         try:
             named = (self._model.parent / location).absolute()
             path = named.resolve()
-            # In the Hugging Face cache, the model and its data are both links into one folder.
-            inside = path.is_relative_to(self._model.parent.resolve())
-            beside = path.parent == self._model.resolve().parent
-            if os.path.isabs(location) or ".." in Path(location).parts or not (inside or beside):
+            inside = any(path.is_relative_to(folder) for folder in _data_folders(self._model))
+            if os.path.isabs(location) or ".." in Path(location).parts or not inside:
                 raise ParseError(f"{place}, which is outside the model's folder")
             if not path.is_file():
                 raise ParseError(f"{place}, but there is no such file")
@@ -115,3 +113,13 @@ class TensorReader:
         except (OSError, RuntimeError) as error:
             raise ParseError(f"{place}, which cannot be read: {error}") from None
         return self.files[named]
+
+
+def _data_folders(model: Path) -> list[Path]:
+    """The model's folder. In the Hugging Face cache, also the stores that its links lead to."""
+    folders = [model.parent.resolve(), model.resolve().parent]
+    for ancestor in folders[0].parents:
+        repository = ancestor.parent
+        if ancestor.name == "snapshots" and repository.name.startswith("models--"):
+            folders += [repository / "blobs", repository.parent / "blobs"]
+    return folders

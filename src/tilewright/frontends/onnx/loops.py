@@ -137,7 +137,7 @@ def conditional_loop(
     inits: Sequence[Tensor],
     step: Callable[[Scope, Tensor, Tensor, Sequence[Item]], Sequence[Item]],
 ) -> list[Tensor]:
-    """`step` also takes the number of the turn and the condition, and returns the next condition."""
+    """`step` also takes the number of the turn and the condition, and returns the next one."""
 
     def advance(inner: Scope, carried: list[Tensor]) -> list[Item]:
         turn, flag, *others = carried

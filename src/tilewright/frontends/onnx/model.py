@@ -1,19 +1,19 @@
 """Turns a model into a module with one function, `main`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 
 from tilewright.errors import UnsupportedError
-from tilewright.frontends.library.dtypes import element_of, is_unsigned
+from tilewright.frontends.library.dtypes import DType, element_of, is_unsigned
 from tilewright.frontends.library.sizes import BroadcastBuilder
 from tilewright.frontends.library.tensor import Tensor
 from tilewright.frontends.onnx.facts import Facts
 from tilewright.frontends.onnx.graph import read_initializers, run_graph
-from tilewright.frontends.onnx.loading import Source, TensorReader, load_model
+from tilewright.frontends.onnx.loading import Source, TensorReader, dtype_of, load_model
 from tilewright.frontends.onnx.scope import Context, Scope
 from tilewright.frontends.onnx.signature import (
     NeedsInputs,
@@ -22,8 +22,7 @@ from tilewright.frontends.onnx.signature import (
     declared_inputs,
     input_shapes,
 )
-from tilewright.frontends.onnx.support import check_support, domain_of, opsets_of
-from tilewright.ir import dims
+from tilewright.frontends.onnx.support import check_support, functions_of, opsets_of
 from tilewright.ir.core import Function, Module, Port, Value
 from tilewright.ir.rewrite import prune
 from tilewright.ir.types import Array, TensorType
@@ -33,32 +32,33 @@ _MOST_IMPORTS = 4
 
 
 def import_onnx(
-    source: Source, shapes: Shapes | None = None, values: Mapping[str, Any] | None = None
+    source: Source,
+    shapes: Shapes | None = None,
+    values: Mapping[str, Any] | None = None,
+    overridden: Collection[str] = (),
 ) -> Module:
-    """`shapes` fixes sizes, by input or by symbol. `values` answers a `NeedsInputs`."""
+    """`shapes` fixes sizes, by input or by symbol. `values` answers a `NeedsInputs`.
+
+    An input that has an initializer is a weight, unless it is named in `overridden`.
+    """
     model, reader = load_model(source), TensorReader(source)
-    functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
-    check_support(model, functions)
-    inputs = declared_inputs(model.graph)
+    check_support(model)
+    inputs = declared_inputs(model.graph, overridden)
     outputs = tuple(declare(info, "output") for info in model.graph.output)
-    given = {
-        x.name: np.asarray(values[x.name], x.dtype)
-        for x in inputs
-        if x.name in (values or {}) and values
-    }
+    dtypes = {x.name: np.dtype(x.dtype) for x in inputs}
+    given = {name: np.asarray(x, dtypes[name]) for name, x in (values or {}).items()}
+    fixed = {**(shapes or {}), **{name: x.shape for name, x in given.items()}}
     try:
-        sizes = input_shapes(inputs, {**(shapes or {}), **{k: x.shape for k, x in given.items()}})
-        dtypes = [np.dtype(x.dtype) for x in inputs]
-        arguments = [
-            Value(TensorType(s, element_of(t))) for s, t in zip(sizes, dtypes, strict=True)
-        ]
-        ports = [Port(x.name, is_unsigned(t)) for x, t in zip(inputs, dtypes, strict=True)]
-        weights = read_initializers(reader, model.graph) | given
-        facts = Facts(dims.symbols_of(*(size for shape in sizes for size in shape)))
-        names = {argument: port.name for argument, port in zip(arguments, ports, strict=True)}
+        facts = Facts(input_shapes(inputs, fixed))
+        weights = read_initializers(reader, model.graph)
+        weights = {name: x for name, x in weights.items() if name not in overridden} | given
         for _ in range(_MOST_IMPORTS):
-            context = Context(reader, functions, facts, names, run_graph)
-            function = _import_main(model, context, ports, weights)
+            arguments = {
+                Value(TensorType(shape, element_of(dtype))): name
+                for (name, dtype), shape in zip(dtypes.items(), facts.input_shapes(), strict=True)
+            }
+            context = Context(reader, functions_of(model), arguments, run_graph)
+            function = _import_main(model, context, facts, dtypes, weights)
             if not facts.learn(function.body):
                 break
     except NeedsInputs as request:
@@ -69,17 +69,20 @@ def import_onnx(
 
 
 def _import_main(
-    model: onnx.ModelProto, context: Context, ports: Sequence[Port], weights: Mapping[str, Array]
+    model: onnx.ModelProto,
+    context: Context,
+    facts: Facts,
+    dtypes: Mapping[str, DType],
+    weights: Mapping[str, Array],
 ) -> Function:
-    builder = BroadcastBuilder((), context.facts.broadcasts())
-    context.facts.emit_checks(builder)
+    builder = BroadcastBuilder((), facts.broadcasts())
+    facts.emit_checks(builder)
     inputs = [
-        Tensor(builder, value, value.element.dtype(port.unsigned)).reshape(
-            map(context.facts.resolve, value.shape)
-        )
-        for value, port in zip(context.inputs, ports, strict=True)
-        if port.name not in weights
+        Tensor(builder, value, dtypes[name]).reshape(map(facts.resolve, value.shape))
+        for value, name in context.inputs.items()
+        if name not in weights
     ]
+    ports = tuple(Port(name, is_unsigned(dtype)) for name, dtype in dtypes.items())
     results = run_graph(Scope(context, builder, opsets_of(model)), model.graph, inputs, weights)
     outputs = []
     for info, result in zip(model.graph.output, results, strict=True):
@@ -87,11 +90,25 @@ def _import_main(
             raise UnsupportedError(f"output {info.name!r} is not a tensor")
         outputs.append((Port(info.name, result.unsigned), result.value))
     body = prune(builder.finish(context.inputs, (value for _, value in outputs)))
-    return Function("main", body, tuple(ports), tuple(port for port, _ in outputs))
+    return Function("main", body, ports, tuple(port for port, _ in outputs))
 
 
 def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
+    graph = model.graph
+    # Before version 4 of the format, every initializer had to be listed as an input.
+    listed = {info.name for info in graph.input} if model.ir_version >= 4 else set()
+    overridable = [
+        (t.name, dtype_of(t.data_type).name, list(t.dims))
+        for t in graph.initializer
+        if t.name in listed
+    ]
+    size_names = {
+        info.name: [dim.dim_param or None for dim in info.type.tensor_type.shape.dim]
+        for info in (*graph.input, *graph.output)
+    }
     return {
+        "overridable": json.dumps(overridable),
+        "size_names": json.dumps(size_names),
         "producer_name": model.producer_name,
         "graph_name": model.graph.name,
         "graph_description": model.graph.doc_string,

@@ -16,16 +16,14 @@ from tilewright.frontends.library.creation import constant
 from tilewright.frontends.library.dtypes import INT64
 from tilewright.frontends.library.folding import Folder, Unknown
 from tilewright.frontends.library.quantized import Quantized
-from tilewright.frontends.library.sizes import BroadcastBuilder, require_at_most
+from tilewright.frontends.library.sizes import Broadcast, BroadcastBuilder, require_at_most
 from tilewright.frontends.library.tensor import Tensor
-from tilewright.frontends.onnx.facts import Facts
 from tilewright.frontends.onnx.loading import TensorReader
 from tilewright.frontends.onnx.signature import NeedsInputs
 from tilewright.ir import dims
 from tilewright.ir.clone import used_symbols, used_values
 from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim, Expr, Symbol
-from tilewright.ir.maps import LOOPS
 from tilewright.ir.types import Array
 
 Item: TypeAlias = Tensor | list[Tensor] | None
@@ -40,7 +38,6 @@ class Context:
 
     reader: TensorReader
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
-    facts: Facts
     inputs: Mapping[Value, str]
     run_graph: Callable[[Scope, onnx.GraphProto, Sequence[Item]], list[Item]]
     folder: Folder = field(default_factory=Folder)
@@ -94,18 +91,23 @@ class Scope:
     def needs(self, x: Tensor, what: str, shape_only: bool = False) -> UnsupportedError:
         """The refusal for when a rank or an axis depends on `x`, or just on its shape."""
         inputs = self.context.inputs
-        seen, pending = {x.value}, [x.value]
-        symbols = set(dims.symbols_of(*x.shape))
-        while pending and not (shape_only and symbols <= _symbols_of_inputs(inputs)):
-            if op := pending.pop().op:
-                symbols |= used_symbols(op).difference(LOOPS)
-                fresh = set(used_values(op)) - seen
-                seen |= fresh
-                pending += fresh
+        sources = {symbol: source for source, symbol in self.bound.items()}
+        pending: list[Value | Dim] = [*x.shape] if shape_only else [x.value]
+        seen: set[Value | Dim] = set()
+        while pending:
+            if (item := pending.pop()) in seen:
+                continue
+            seen.add(item)
+            if isinstance(item, Value):
+                pending += [*used_values(item.op), *used_symbols(item.op)] if item.op else []
+            elif (source := sources.get(item)) is not None:
+                pending.append(source.value if isinstance(source, Unknown) else source)
+            elif isinstance(item, Broadcast):
+                pending += item.sources
+            else:
+                pending += dims.symbols_of(item)
         values = [name for value, name in inputs.items() if value in seen]
-        shapes = [name for value, name in inputs.items() if symbols & dims.symbols_of(*value.shape)]
-        if shape_only and symbols <= _symbols_of_inputs(inputs):
-            values = []
+        shapes = [name for value, name in inputs.items() if seen & dims.symbols_of(*value.shape)]
         message = f"{what} must be known at compile time"
         if not values and not shapes:
             return UnsupportedError(message)
@@ -140,7 +142,3 @@ class Scope:
         require_at_most(self.builder, dim, _LARGEST_SIZE, "a size is too large")
         self.bound[dim] = self.builder.bind(self.builder.dim(dim), Symbol("size"))
         return self.bound[dim]
-
-
-def _symbols_of_inputs(inputs: Mapping[Value, str]) -> frozenset[Symbol]:
-    return dims.symbols_of(*(size for value in inputs for size in value.shape))

@@ -1,6 +1,6 @@
 """A model's inputs and outputs as it declares them, and the sizes that a caller fixes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
@@ -61,11 +61,14 @@ def _size(dim: onnx.TensorShapeProto.Dimension, fallback: str) -> int | str:
     return fallback if dim.dim_param in ("", "?", "None", "-1") else str(dim.dim_param)
 
 
-def declared_inputs(graph: onnx.GraphProto) -> tuple[Declared, ...]:
+def declared_inputs(
+    graph: onnx.GraphProto, overridden: Collection[str] = ()
+) -> tuple[Declared, ...]:
     """The inputs that a caller must give: those without an initializer."""
     weights = {t.name for t in graph.initializer} | {
         t.values.name for t in graph.sparse_initializer
     }
+    weights.difference_update(overridden)
     return tuple(declare(info, "input") for info in graph.input if info.name not in weights)
 
 
@@ -88,6 +91,8 @@ def _fixed_sizes(inputs: Sequence[Declared], shapes: Shapes) -> dict[str, Dim]:
     symbols = sorted({size for x in inputs for size in x.shape or () if isinstance(size, str)})
     sizes: dict[str, Dim] = {}
     for key, given in shapes.items():
+        if key in declared and key not in symbols and isinstance(given, Integral):
+            given = (given,)
         if key in declared and isinstance(given, tuple | list):
             wanted = declared[key]
             if wanted is not None and len(wanted) != len(given):

@@ -1,7 +1,7 @@
 """Finds every op of a model that has neither a rule nor a function body, before any is imported."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import onnx
 from onnx import defs
@@ -45,9 +45,12 @@ def is_supported(domain: str, op: str, opset: int) -> bool:
     return op in RULES.get(domain, ()) or bool(schema and defining_schema(schema))
 
 
-def check_support(
-    model: onnx.ModelProto, functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
-) -> None:
+def functions_of(model: onnx.ModelProto) -> dict[tuple[str, str, str], onnx.FunctionProto]:
+    return {(domain_of(f), f.name, f.overload): f for f in model.functions}
+
+
+def check_support(model: onnx.ModelProto) -> None:
+    functions = functions_of(model)
     opsets = opsets_of(model)
     newest = defs.onnx_opset_version()
     if opsets.get("", newest) > newest:

@@ -187,3 +187,22 @@ def max_roi_pool(node: Node) -> Tensor:
     return where(
         reductions.reduce(inside, "or", [4, 5]), reductions.reduce(values, "max", [4, 5]), 0
     )
+
+
+@RULES.add("AffineGrid")
+def affine_grid(node: Node) -> Tensor:
+    # The standard's body squeezes every axis of size 1, and so fails on a batch of one.
+    batch, _, *sizes = node.sizes(1)
+    theta = conform(node[0].widened(), (batch, len(sizes), len(sizes) + 1))
+
+    def coordinate(axis: int) -> Tensor:
+        place = creation.iota(node.builder, sizes, axis, theta.dtype)
+        size = _number(sizes[axis], theta)
+        if node.get("align_corners"):
+            return where(size > 1, 2 * place / (size - 1), 0) - 1
+        return (2 * place + 1) / size - 1
+
+    points = [coordinate(axis) for axis in reversed(range(len(sizes)))]
+    grid = movement.stack([*points, creation.full_like(points[0], 1)], -1)
+    axes = list(range(len(sizes)))
+    return einsum([grid, theta], [[*axes, "j"], "nij"], ["n", *axes, "i"]).astype(node[0].dtype)

@@ -12,7 +12,6 @@ from tilewright.frontends.library.reductions import require_all
 from tilewright.frontends.library.sizes import require_at_most
 from tilewright.frontends.library.tensor import Tensor, compute, index
 from tilewright.frontends.onnx.node import Node, Rules
-from tilewright.frontends.onnx.scope import Scope
 from tilewright.ir import dims
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS
@@ -105,16 +104,15 @@ def _from_start(position: Dim, size: Dim) -> Dim:
     return position + _is_negative(position) * size
 
 
-def _slice_axis(scope: Scope, size: Dim, start: Dim, end: Dim, backward: bool) -> tuple[Dim, Dim]:
+def _slice_axis(size: Dim, start: Dim, end: Dim, backward: bool) -> tuple[Dim, Dim]:
     """The first position and how far the slice reaches from it, which may be negative."""
-    minimum = scope.context.facts.minimum
 
     def clamp(position: Dim, low: int, high: Dim) -> Dim:
         if isinstance(position, int) and abs(position) >= _UNBOUNDED:
             return high if position > 0 else low
         if dims.at_most(position, -1):
             return dims.maximum(position + size, low)
-        return minimum(dims.maximum(_from_start(position, size), low), high)
+        return dims.minimum(dims.maximum(_from_start(position, size), low), high)
 
     if backward:
         first = dims.minimum(clamp(start, 0, size - 1), size - 1)
@@ -140,7 +138,7 @@ def slice_(node: Node) -> Tensor:
             step = max(-_LONGEST_STEP, min(step, _LONGEST_STEP))
         length, backward = dims.maximum(step, -step), _is_negative(step)
         require_at_most(node.builder, 1, length, "a step is 0")
-        down, up = (_slice_axis(node.scope, sizes[axis], start, end, way) for way in (True, False))
+        down, up = (_slice_axis(sizes[axis], start, end, way) for way in (True, False))
         offsets[axis], span = (
             a * backward + b * (1 - backward) for a, b in zip(down, up, strict=True)
         )

@@ -102,7 +102,10 @@ def _pool_windows(node: Node) -> tuple[list[Window], list[Window]]:
 @RULES.add("AveragePool")
 def average_pool(node: Node) -> Tensor:
     declared, used = _pool_windows(node)
-    counted = [(w.low, w.high) for w in declared] if node.get("count_include_pad") else None
+    # PyTorch and ONNX Runtime never count the padding that ceil_mode adds. The standard's
+    # conformance tests count it, in a dilated window, which PyTorch does not have.
+    padded = used if any(w.dilation > 1 for w in used) else declared
+    counted = [(w.low, w.high) for w in padded] if node.get("count_include_pad") else None
     return windows.average_pool(node[0], used, counted)
 
 
