@@ -1,10 +1,11 @@
 """Prints control flow as scf and func, and every other op in generic form."""
 
+from collections.abc import Sequence
 from itertools import repeat
 
 from tilewright.ir.clone import attribute_names
 from tilewright.ir.control import Call, For, If, While
-from tilewright.ir.core import Op
+from tilewright.ir.core import Op, Value
 from tilewright.ir.kernel import Kernel
 from tilewright.mlir.catalog import op_name
 from tilewright.mlir.printing.spelling import commas, dictionary, identifier
@@ -20,9 +21,7 @@ def print_control(w: Writer, op: Op) -> bool:
         case While():
             _while(w, op)
         case Call():
-            call = f"@{identifier(op.callee)}({w.uses(op.operands)})"
-            types = f"({w.types(op.operands)}) -> ({w.types(op.results)})"
-            w.emit(op, f"func.call {call}{dictionary(w.details(op.results))} : {types}")
+            _call(w, op)
         case Kernel() if type(op) is Kernel and _takes_operands_as_they_are(op):
             _kernel(w, op)
         case _:
@@ -51,6 +50,19 @@ def print_generic_form(w: Writer, op: Op) -> None:
     w.bind_shapes(op.results)
 
 
+def _call(w: Writer, op: Call) -> None:
+    callee = w.functions[op.callee].body
+    operands = w.cast(op.operands, callee.arguments)
+    results = [Value(value.type) for value in callee.results]
+    details = w.details(op.results)
+    if w.types(results) != w.types(op.results):
+        details["tilewright.shapes"] = w.attribute([value.shape for value in op.results])
+    call = f"@{identifier(op.callee)}({w.uses(operands)}){dictionary(details)}"
+    types = f"({w.types(operands)}) -> ({w.types(results)})"
+    w.line(f"{w.define(results)}func.call {call} : {types}", op.origin)
+    w.names.update(zip(op.results, map(w.use, w.cast(results, op.results)), strict=True))
+
+
 def _arrow(w: Writer, op: Op) -> str:
     return f" -> ({w.types(op.results)})" if op.results else ""
 
@@ -58,43 +70,42 @@ def _arrow(w: Writer, op: Op) -> str:
 def _if(w: Writer, op: If) -> None:
     w.line(f"{w.define(op.results)}scf.if {w.uses(op.operands)}{_arrow(w, op)} {{")
     with w.scope():
-        w.body(op.then, "scf.yield")
+        w.body(op.then, "scf.yield", op.results)
     w.line("} else {")
     with w.scope():
-        w.body(op.otherwise, "scf.yield")
+        w.body(op.otherwise, "scf.yield", op.results)
     w.line("}" + dictionary(w.details(op.results)), op.origin)
 
 
-def _carry(w: Writer, op: For | While) -> str:
-    arguments = op.regions[0].arguments
+def _carry(w: Writer, arguments: Sequence[Value], inits: Sequence[Value]) -> str:
     w.arguments(arguments, repeat("acc"))
-    return commas(f"{w.use(a)} = {w.use(v)}" for a, v in zip(arguments, op.operands, strict=True))
+    return commas(f"{w.use(a)} = {w.use(v)}" for a, v in zip(arguments, inits, strict=True))
 
 
 def _for(w: Writer, op: For) -> None:
     limits = f"{w.dim(op.lower)} to {w.dim(op.upper)} step {w.dim(op.step)}"
-    results = w.define(op.results)
+    inits, results = w.cast(op.operands, op.results), w.define(op.results)
     with w.scope():
         w.bind(op.index, w.fresh(op.index.name or "i"))
-        carried = f" iter_args({_carry(w, op)})" if op.operands else ""
+        carried = f" iter_args({_carry(w, op.body.arguments, inits)})" if op.operands else ""
         w.header(f"{results}scf.for {w.dim(op.index)} = {limits}{carried}{_arrow(w, op)} {{")
-        w.body(op.body, "scf.yield")
+        w.body(op.body, "scf.yield", op.results)
     attributes = {"tilewright.index": w.attribute(op.index)} | w.details(op.results)
     w.line("}" + dictionary(attributes | w.details(op.body.arguments, "body_shapes")), op.origin)
 
 
 def _while(w: Writer, op: While) -> None:
-    results = w.define(op.results)
+    inits, results = w.cast(op.operands, op.before.arguments), w.define(op.results)
     with w.scope():
-        types = f"({w.types(op.operands)}) -> ({w.types(op.results)})"
-        w.header(f"{results}scf.while ({_carry(w, op)}) : {types} {{")
+        types = f"({w.types(inits)}) -> ({w.types(op.results)})"
+        w.header(f"{results}scf.while ({_carry(w, op.before.arguments, inits)}) : {types} {{")
         w.body(op.before, None)
         condition, *values = op.before.results
-        w.line(f"scf.condition({w.use(condition)}) {w.typed(values)}".rstrip())
+        w.line(f"scf.condition({w.use(condition)}) {w.typed(w.cast(values, op.results))}".rstrip())
     w.line("} do {")
     with w.scope():
         w.header(f"^bb0({commas(w.arguments(op.after.arguments, repeat('arg')))}):")
-        w.body(op.after, "scf.yield")
+        w.body(op.after, "scf.yield", inits)
     attributes = w.details(op.results) | w.details(op.before.arguments, "before_shapes")
     attributes |= w.details(op.after.arguments, "after_shapes")
     w.line("}" + f" attributes{dictionary(attributes)}" * bool(attributes), op.origin)

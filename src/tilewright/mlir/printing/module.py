@@ -15,7 +15,7 @@ _ALIGNMENT = (64).to_bytes(4, "little").hex()
 
 def print_module(module: Module, weights: bool = False, locations: bool = True) -> str:
     """MLIR text that `parse` reads back. To compile again, it needs its `weights`."""
-    writer = Writer(_print_op, locations)
+    writer = Writer(module, _print_op, locations)
     for function in module.functions:
         _print_function(writer, function)
     attributes = {"tilewright.checked": "unit"}

@@ -18,7 +18,8 @@ def print_structured(w: Writer, op: Op) -> bool:
         case TopK():
             _topk(w, op)
         case Sort():
-            head = f"sort dimension({op.axis}) outs({w.typed(op.operands)})"
+            operands = w.typed(op.operands)
+            head = f"sort dimension({op.axis}) is_stable(true) ins({operands}) outs({operands})"
             _extension(w, op, head, op.body, w.types(op.results))
         case Scan(operands=(source,)):
             _scan(w, op, source)

@@ -47,9 +47,9 @@ def print_tensor(w: Writer, op: Op) -> bool:
         case Pack() | Unpack():
             _pack(w, op)
         case SetEncoding():
-            operand = w.uses(op.operands) + dictionary(w.padding(op.results))
+            operand = f"{dictionary(w.padding(op.results))} {w.uses(op.operands)}"
             types = f"{w.types(op.operands)} -> {w.types(op.results)}"
-            w.emit(op, f"iree_encoding.set_encoding {operand} : {types}")
+            w.emit(op, f"iree_encoding.set_encoding{operand} : {types}")
         case UnsetEncoding():
             sizes = w.dynamic(op.result.shape)
             result = w.types(op.results) + f"{{{sizes}}}" * bool(sizes)

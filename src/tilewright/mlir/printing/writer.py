@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.ir.core import Block, Op, Origin, Value
+from tilewright.ir.core import Block, Module, Op, Origin, Value
 from tilewright.ir.dims import Apply, Atom, Dim, Expr, Symbol, in_order, symbols_of
 from tilewright.ir.maps import Map, loops_in
 from tilewright.ir.types import Array, Encoding, Scalar, TensorType, Type
@@ -36,7 +36,10 @@ def unique(hint: str, taken: MutableMapping[str, int]) -> str:
 
 
 class Writer:
-    def __init__(self, print_op: Callable[["Writer", Op], None], locations: bool) -> None:
+    def __init__(
+        self, module: Module, print_op: Callable[["Writer", Op], None], locations: bool
+    ) -> None:
+        self.functions = {function.name: function for function in module.functions}
         self.lines: list[str] = []
         self.names: dict[Value, str] = {}
         self.symbols: dict[Symbol, str] = {}
@@ -111,11 +114,23 @@ class Writer:
         self.bind_shapes(values)
         return [f"{self.use(value)}: {self.type(value.type)}" for value in values]
 
-    def body(self, block: Block, terminator: str | None) -> None:
+    def body(self, block: Block, terminator: str | None, like: Sequence[Value] = ()) -> None:
+        """What the block yields is cast to the types of `like`, if that is given."""
         for op in block.ops:
             self._print_op(self, op)
         if terminator is not None:
-            self.line(f"{terminator} {self.typed(block.results)}".rstrip())
+            results = self.cast(block.results, like or block.results)
+            self.line(f"{terminator} {self.typed(results)}".rstrip())
+
+    def cast(self, values: Sequence[Value], like: Sequence[Value]) -> list[Value]:
+        """The IR lets a static size meet a symbol across a region or a call. MLIR does not."""
+        found = list(values)
+        for position, (value, model) in enumerate(zip(values, like, strict=False)):
+            if value.type != model.type and self.types([value]) != self.types([model]):
+                found[position] = Value(model.type)
+                text = f"tensor.cast {self.typed([value])} to {self.types([model])}"
+                self.names[found[position]] = self.helper(text)
+        return found
 
     # Types and attributes
 

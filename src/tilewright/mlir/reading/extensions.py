@@ -12,7 +12,7 @@ from tilewright.ir.maps import LOOPS, Map, compose, identity, loops_in, projecti
 from tilewright.ir.scalar import Compare, Constant
 from tilewright.ir.signatures import expect
 from tilewright.ir.tensor import Empty, Fill, Reshape, Scan, Scatter, Sort, TopK
-from tilewright.ir.types import F32, I1, TensorType
+from tilewright.ir.types import F32, I1, I32, TensorType
 from tilewright.mlir.order import last_value
 from tilewright.mlir.reading.generics import closed_body, elementwise, structured
 from tilewright.mlir.reading.linalg import softmax, without, written_maps
@@ -81,8 +81,17 @@ def _topk(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
     return [r.corner(value, inits[0].shape) for value in merged]
 
 
+def _topk_without_inits(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
+    """The later form, in which `outs` only give k and the indices are optional."""
+    count = len(op.results)
+    shape = operands[-1].shape
+    elements = (operands[-count].element, operands[-1].element if count == 2 else I32)
+    inits = [r.b.empty(shape, element) for element in elements]
+    return _topk(r, op, *operands[:-count], *inits)[:count]
+
+
 def _sort(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
-    sources = [r.resize(value, operands[0].shape) for value in operands]
+    sources = [r.resize(value, operands[0].shape) for value in operands[: len(op.results)]]
     body = _comparator(r, op, *sources)
     return r.b.emit(Sort, sources, [v.type for v in sources], _axis(op, sources[0]), body)
 
@@ -235,6 +244,7 @@ def _attention(r: Reader, op: Operation, *operands: Value) -> Value:
 
 RULES: dict[str, Rule] = {
     "iree_linalg_ext.topk": _topk,
+    "iree_linalg_ext.topk_v2": _topk_without_inits,
     "iree_linalg_ext.sort": _sort,
     "iree_linalg_ext.scan": _scan,
     "iree_linalg_ext.scatter": _scatter,

@@ -22,8 +22,8 @@ from tilewright.ir.signatures import expect
 from tilewright.ir.types import I64, INDEX, TensorType, VectorType, integer
 from tilewright.mlir.reading.generics import map_tensors
 from tilewright.mlir.reading.literals import element_type, normal_range
-from tilewright.mlir.reading.reader import Reader, Rule
-from tilewright.mlir.reading.types import get, result_type
+from tilewright.mlir.reading.reader import Reader, Rule, Unsupported
+from tilewright.mlir.reading.types import get, plain, result_type
 from tilewright.mlir.syntax.affine import weight
 from tilewright.mlir.syntax.tree import Operation
 
@@ -156,6 +156,8 @@ def _carrying(r: Reader, op: Operation, x: Value, y: Value) -> Sequence[Value]:
 
 def _lifted(rule: Rule) -> Rule:
     def read(r: Reader, op: Operation, *operands: Value) -> Value | Sequence[Value] | None:
+        if plain(op.attributes.get("roundingmode", 0)) not in (0, "to_nearest_even"):
+            raise Unsupported("the only rounding mode that is supported is to_nearest_even")
         if not any(isinstance(operand.type, TensorType) for operand in operands):
             return rule(r, op, *operands)
         return map_tensors(r, operands, lambda *elements: rule(r, op, *elements) or ())

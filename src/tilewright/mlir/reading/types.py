@@ -74,8 +74,6 @@ def annotated_types(
     noted: Any = shapes
     if any(None in shape for shape in shapes):
         noted = convert(r.program, get(op, f"tilewright.{key}"), tuple[tuple[int | Expr, ...], ...])
-        static = [tuple(n if isinstance(n, int) else None for n in shape) for shape in noted]
-        expect(static == shapes, f"tilewright.{key} does not match the types")
     paddings = list(op.attributes.get(f"tilewright.{key.replace('shapes', 'padding')}", ()))
     return [
         make_type(r, type_, shape, paddings.pop(0) if type_.encoding and paddings else None)

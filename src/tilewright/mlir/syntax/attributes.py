@@ -181,7 +181,12 @@ class AttributeParser(Scanner):
             name = self.name()
         return name
 
-    def dictionary(self, spans: dict[str, tuple[int, int]] | None = None) -> dict[str, Attribute]:
+    def dictionary(
+        self,
+        spans: dict[str, tuple[int, int]] | None = None,
+        opening: str = "{",
+        closing: str = "}",
+    ) -> dict[str, Attribute]:
         def entry() -> tuple[str, Attribute]:
             name = self.name()
             if not self.accept("="):
@@ -191,7 +196,7 @@ class AttributeParser(Scanner):
                 spans[name] = start, self.previous_end
             return name, value
 
-        return dict(self.items("{", entry, "}"))
+        return dict(self.items(opening, entry, closing))
 
     def _dialect_attribute(self) -> Attribute:
         found = self.take(ALIAS, "an attribute")

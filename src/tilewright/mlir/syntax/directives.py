@@ -27,11 +27,13 @@ from functools import cache
 from tilewright.mlir.syntax.operations import Form, Parser
 from tilewright.mlir.syntax.tree import Operation, WrittenType, scalar
 
+_ROUNDING = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
 _FLAG = re.compile(
-    r"(?:fastmath|overflow)\s*<[^<>]*>|(?:exact|nneg|to_nearest_even|nofold|disjoint)\b(?!\.)"
+    r"(?:fastmath|overflow)\s*<[^<>]*>|(?:exact|nneg|nofold|disjoint|is_sorted"
+    rf"|{'|'.join(_ROUNDING)})\b(?!\.)"
 )
 _KEY = re.compile(
-    r"(?!attrs\b|inner_tiles\b)([a-z_]+)\s*=|(dimension|inclusive|unique_indices)\s*\("
+    r"(?!attrs\b|inner_tiles\b)([a-z_]+)\s*=|(dimension|inclusive|unique_indices|is_stable|is_sorted)\s*\("
 )
 _SIZES = re.compile(r"\{\s*%")
 
@@ -125,9 +127,10 @@ def _arrow(p: Parser, op: Operation) -> None:
         op.add_results(*(p.result_types() if p.peek("(") else p.several(p.type)))
 
 
-def _flags(p: Parser, _: Operation) -> None:
-    while p.match(_FLAG):
-        pass
+def _flags(p: Parser, op: Operation) -> None:
+    while flag := p.match(_FLAG):
+        if flag[0] in _ROUNDING:
+            op.attributes["roundingmode"] = _ROUNDING.index(flag[0])
 
 
 def _keys(p: Parser, op: Operation) -> None:

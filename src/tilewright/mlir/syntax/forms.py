@@ -7,7 +7,7 @@ from tilewright.mlir.syntax.operations import Form
 
 _WINDOW = "[static_offsets] [static_sizes] [static_strides] attrs"
 _CONSTANT = "attrs $value attrs (? -> R ?) =value"
-_INS_OUTS = "attrs keys (? ins ( %: ) ?) outs ( %: )"
+_INS_OUTS = "attrs keys flags (? ins ( %: ) ?) outs ( %: )"
 _TOLERANCES = "(? , &first $first_value ?) (? , &second $second_value ?)"
 
 
@@ -90,10 +90,10 @@ _TABLE: dict[str, str | Form] = {
     "linalg.map linalg.reduce linalg.transpose linalg.broadcast": structured.with_payload,
     "linalg.index iree_linalg_ext.index": structured.index,
     "linalg.elementwise": structured.elementwise,
-    _in("iree_linalg_ext", "topk sort scan scatter attention"): f"{_INS_OUTS} region ->R",
+    _in("iree_linalg_ext", "topk topk_v2 sort scan scatter attention"): f"{_INS_OUTS} region ->R",
     "iree_linalg_ext.arg_compare": f"{_INS_OUTS} (? index_base ( %: ) ?) region ->R",
     "iree_linalg_ext.gather": f"{_INS_OUTS} ->R",
-    "iree_encoding.set_encoding iree_encoding.unset_encoding": "% (? encoding_dims { %* } ?) "
+    "iree_encoding.set_encoding iree_encoding.unset_encoding": "attrs % (? encoding_dims { %* } ?) "
     "attrs : T0 -> R sizes",
     # What IREE's importers and tests wrap around a program
     "util.optimization_barrier util.do_not_optimize": functions.barrier,

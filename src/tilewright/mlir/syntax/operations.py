@@ -17,6 +17,7 @@ Form = Callable[["Parser", Operation], None]
 
 _VALUE = re.compile(r"(%[\w.$-]+)(?:#(\d{1,9}))?", re.ASCII)
 _DEFINITION = re.compile(r"%[\w.$-]++(?::\d++)?(?:\s*+,\s*+%[\w.$-]++(?::\d++)?)*+\s*+=(?!>)")
+_PROPERTIES = re.compile(r"<\s*+[{A-Za-z_]")
 _LABEL = re.compile(r"\^[\w.$-]+", re.ASCII)
 _DICTIONARY = re.compile(
     rf"\{{(?:\s++|//[^\n]*+)*+(?:\}}|(?:{WORD.pattern}|{STRING.pattern})\s*+[=,}}])", re.ASCII
@@ -98,9 +99,7 @@ class Parser(AttributeParser):
         op.operands = self.items("(", self.operand, ")")
         if self.peek("["):
             raise self.unsupported(op)
-        if self.accept("<"):
-            op.attributes |= self.dictionary(op.spans)
-            self.expect(">")
+        self.attributes(op)
         if self.peek("("):
             op.regions = self.items("(", self.region, ")")
         self.attributes(op)
@@ -162,7 +161,13 @@ class Parser(AttributeParser):
         op.attributes[name] = tuple(self.items(brackets[0], item, brackets[1]))
 
     def attributes(self, op: Operation) -> None:
-        """A dictionary, if one stands here."""
+        """Properties in angle brackets and a dictionary, if they stand here."""
+        if self.sees(_PROPERTIES):
+            self.expect("<")
+            braces = self.peek("{")
+            op.attributes |= self.dictionary(op.spans, "{" * braces, "}" if braces else ">")
+            if braces:
+                self.expect(">")
         if self.sees(_DICTIONARY):
             op.attributes |= self.dictionary(op.spans)
 
