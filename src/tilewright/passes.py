@@ -26,6 +26,7 @@ from tilewright.transforms.propagate_layout import always, propagate_layout
 from tilewright.transforms.set_encoding import fixed_padding, set_encoding
 from tilewright.transforms.split_reduction import fixed_ratios, split_reduction
 from tilewright.transforms.tile_reduction import fixed_tiles, tile_reduction
+from tilewright.transforms.winograd import fixed_tile, winograd
 
 Setting: TypeAlias = bool | int | str | tuple[int, ...]
 Control: TypeAlias = Callable[[Any], Any]
@@ -87,6 +88,12 @@ PASSES = {
     ),
     "conv-img2col": Pass(
         "Turn convolutions into a gather of patches and a matmul", img2col, policy=lambda: as_matmul
+    ),
+    "conv-winograd": Pass(
+        "Compute 3x3 convolutions with fewer products, in tiles of 2, 3 or 4 results a side",
+        winograd,
+        {"tile": 4},
+        fixed_tile,
     ),
     "fuse": Pass("Fuse elementwise producers into their consumers", fuse_elementwise),
     "inline": Pass("Inline calls", inline_calls),

@@ -8,7 +8,9 @@ import numpy as np
 
 from tests.support.programs import build_module, tensor
 from tilewright.ir import dims
+from tilewright.ir.builder import build_block
 from tilewright.ir.maps import LOOPS, identity, projection
+from tilewright.ir.tensor import TopK
 from tilewright.ir.types import F32, I1, I8, I32, I64
 
 
@@ -167,3 +169,13 @@ def draw_reduction(kind, rng):
         shape = [dims.evaluate(size, sizes) for size in shape]
     module = reduction_module(kind, shape, axes)
     return module, tied_inputs(kind, module, rng, sizes)
+
+
+def topk_module(shape, axis, k, given=False, element=F32, predicate="ogt"):
+    def main(b, *operands):
+        sizes = [k if at == axis else size for at, size in enumerate(shape)]
+        body = build_block([element] * 2, lambda b, x, y: b.compare(predicate, x, y))
+        types = [tensor(*sizes, element=e) for e in (element, I32)]
+        return b.emit(TopK, operands, types, axis, body)
+
+    return build_module([tensor(*shape, element=e) for e in (element, I32)[: 1 + given]], main)

@@ -317,14 +317,16 @@ def test_reasons_to_decline(body, reason):
     assert reason in reasons(propagate_layout, module, always)
 
 
-def test_a_pack_stays_below_the_size_of_its_tile():
+def test_a_pack_rises_with_the_size_of_its_tile_unless_that_is_computed_later():
     def main(b, x, size):
         y = elementwise(b, "exp", x)
-        return b.pack(y, Layout((0,), (b.bind(size, Symbol("t", 1)),), (0,)), b.constant(0, F32))
+        tile = b.bind(b.extract(size, ()) if size.type is not INDEX else size, Symbol("t", 1))
+        return b.pack(y, Layout((0,), (tile,), (0,)), b.constant(0, F32))
 
-    assert "not yet known" in reasons(
-        propagate_layout, build_module([tensor(8), INDEX], main), always
-    )
+    result = propagated(build_module([tensor(8), INDEX], main), inputs=[np.ones(8), 3])
+    assert ops_of(result, Pack)[0].operands[0].op is None
+    module = build_module([tensor(8), tensor(element=I64)], main)
+    assert "not yet known" in reasons(propagate_layout, module, always)
 
 
 def test_a_long_chain_needs_no_deep_recursion():

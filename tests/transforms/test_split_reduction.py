@@ -13,15 +13,15 @@ from tests.support.reductions import (
     draw_reduction,
     jax_argmax,
     reduction_module,
+    topk_module,
 )
 from tilewright.errors import InputError
-from tilewright.ir.builder import build_block
 from tilewright.ir.dims import Symbol
 from tilewright.ir.interpreter import interpret
 from tilewright.ir.maps import LOOPS
 from tilewright.ir.scalar import Extract
 from tilewright.ir.tensor import Generic, Pad, TopK
-from tilewright.ir.types import F32, I8, I32
+from tilewright.ir.types import I8, I32
 from tilewright.transforms.contraction import find_contraction
 from tilewright.transforms.set_encoding import fixed_padding, set_encoding
 from tilewright.transforms.split_reduction import fixed_ratios, split_reduction
@@ -118,16 +118,6 @@ def test_bad_ratios_are_refused():
         fixed_ratios(topk=[4, 0])
     with pytest.raises(InputError, match="one ratio"):
         split_reduction(matmul_module(8), lambda _: [2, 2])
-
-
-def topk_module(shape, axis, k, given=False, element=F32, predicate="ogt"):
-    def main(b, *operands):
-        sizes = [k if at == axis else size for at, size in enumerate(shape)]
-        body = build_block([element] * 2, lambda b, x, y: b.compare(predicate, x, y))
-        types = [tensor(*sizes, element=e) for e in (element, I32)]
-        return b.emit(TopK, operands, types, axis, body)
-
-    return build_module([tensor(*shape, element=e) for e in (element, I32)[: 1 + given]], main)
 
 
 def test_each_ratio_splits_the_merge_before_it():

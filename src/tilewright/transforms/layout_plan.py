@@ -8,14 +8,14 @@ from typing import TypeAlias
 from tilewright.ir import dims
 from tilewright.ir.builder import packed_shape
 from tilewright.ir.clone import used_values
+from tilewright.ir.control import Call, For, If, While
 from tilewright.ir.core import Block, Op, Value
 from tilewright.ir.rewrite import Declined, Remark
 from tilewright.ir.scalar import Bind, Constant
 from tilewright.ir.tensor import Empty, Fill, Layout, Pack, Parameter, Unpack
 from tilewright.transforms.layout_moves import MOVABLE, Move, overwritten, plan_move
 from tilewright.transforms.layouts import canonical, is_plain, plain
-
-_TYPICAL_SIZE = 64
+from tilewright.transforms.work import volume
 
 
 class When(Enum):
@@ -35,6 +35,15 @@ def is_conversion(op: Op) -> bool:
         return False
     bare, packed = (op.operands[0], op.result)[:: 1 if isinstance(op, Pack) else -1]
     return packed_shape(bare.shape, op.layout) == packed.shape
+
+
+def bound_symbols(op: Op) -> frozenset[dims.Symbol]:
+    """The symbols that may get their value from `op`."""
+    if isinstance(op, Bind):
+        return frozenset([op.symbol])
+    if isinstance(op, If | For | While | Call):
+        return dims.symbols_of(*(size for result in op.results for size in result.shape))
+    return frozenset()
 
 
 def plan_layouts(block: Block, control: Control, remarks: list[Remark] | None) -> dict[Op, Move]:
@@ -60,8 +69,7 @@ _COSTS_MORE = "moving the layout through this op would pack or unpack more eleme
 
 
 def _size(value: Value) -> int:
-    size = dims.product(value.shape)
-    return abs(dims.evaluate(size, dict.fromkeys(dims.symbols_of(size), _TYPICAL_SIZE)))
+    return volume(value.shape)
 
 
 def _needs(op: Op, move: Move | None) -> Iterator[tuple[Value, Layout]]:
@@ -118,10 +126,7 @@ class _Planner:
                 return
 
     def pull_up(self, op: Op) -> None:
-        if isinstance(op, Bind):
-            self.unbound.add(op.symbol)
-        elif op.regions and not op.isolated:
-            self.unbound |= dims.symbols_of(*(n for result in op.results for n in result.shape))
+        self.unbound |= bound_symbols(op)
         if isinstance(op, MOVABLE) and op not in self.moves:
             wishes = [(r, layout) for r in op.results for layout in self.wanted[r]]
             wish = next((wish for wish in reversed(wishes) if not is_plain(wish[1])), None)

@@ -9,13 +9,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.ir.builder import Builder, packed_shape
-from tilewright.ir.clone import clone, used_values
+from tilewright.ir.clone import clone, used_symbols, used_values
+from tilewright.ir.control import Assert
 from tilewright.ir.core import Block, Module, Op, Value
+from tilewright.ir.dims import Symbol, symbols_of
 from tilewright.ir.rewrite import Remark, Rewrite, prune, rewrite
+from tilewright.ir.scalar import Arith, Bind, Cast, Compare, Constant, DimValue
 from tilewright.ir.tensor import Empty, Fill, Layout, Pack, Unpack
 from tilewright.transforms import layouts
 from tilewright.transforms.layout_moves import Move, overwritten
-from tilewright.transforms.layout_plan import Control, When, is_conversion, plan_layouts
+from tilewright.transforms.layout_plan import (
+    Control,
+    When,
+    bound_symbols,
+    is_conversion,
+    plan_layouts,
+)
 from tilewright.transforms.layouts import canonical, is_plain, padded_axes, plain, same_scalar
 
 __all__ = ["Control", "When", "always", "no_worse", "propagate_layout"]
@@ -37,6 +46,8 @@ def propagate_layout(
     def propagate(block: Block) -> Block:
         if not any(isinstance(op, Pack | Unpack) for op in block.ops):
             return block
+        if any(isinstance(op, Pack) and symbols_of(*op.layout.tiles) for op in block.ops):
+            block = _sizes_first(block)
         return _Emitter().run(block, plan_layouts(block, control, remarks))
 
     def in_regions(b: Builder, op: Op) -> Rewrite:
@@ -47,6 +58,20 @@ def propagate_layout(
 
     functions = rewrite(module, in_regions).functions
     return replace(module, functions=tuple(f.with_body(propagate(f.body)) for f in functions))
+
+
+def _sizes_first(block: Block) -> Block:
+    """The block, starting with the scalar ops that need no tensor op, so that packs can rise."""
+    early, late = [], []
+    pending: set[Value | Symbol] = set()
+    for op in block.ops:
+        scalar = isinstance(op, Constant | Arith | Cast | Compare | DimValue | Bind | Assert)
+        if scalar and pending.isdisjoint((*op.operands, *used_symbols(op))):
+            early.append(op)
+        else:
+            late.append(op)
+            pending.update(op.results, bound_symbols(op))
+    return replace(block, ops=(*early, *late))
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,11 +22,10 @@ from tilewright.transforms.regroup import (
 )
 from tilewright.transforms.separate_nan import regroup
 from tilewright.transforms.split_topk import split_topk
+from tilewright.transforms.work import estimate
 
 Control: TypeAlias = Callable[[Generic | TopK], int | Sequence[int] | None]
 """The ratio for a reduction, or for a top-k one ratio for each depth."""
-
-_TYPICAL_SIZE = 256
 
 
 def fixed_ratios(matmul: int = 1, topk: Sequence[int] = (), ratio: int = 1) -> Control:
@@ -82,8 +81,7 @@ def split_generic(b: Builder, op: Generic, ratio: int) -> Sequence[Value] | Decl
     # Parts are applied in order, so where order matters they must be runs of the outermost loop.
     loop = loops[0]
     if combiner and all(combiner.names):
-        typical = dict.fromkeys(dims.symbols_of(*op.extents), _TYPICAL_SIZE)
-        loop = max(loops, key=lambda loop: dims.evaluate(op.extents[loop], typical))
+        loop = max(loops, key=lambda loop: estimate(op.extents[loop]))
     parts = int(min(ratio, dims.bounds(op.extents[loop])[1]))
     return regroup(b, op, lambda op, found: _split(b, op, found, loop, parts), in_order=True)
 
