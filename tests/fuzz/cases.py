@@ -2,11 +2,12 @@
 
 import random
 from dataclasses import dataclass, replace
+from functools import partial
 
-from tests.fuzz import computations, movements
+from tests.fuzz import computations, movements, oddities
 from tests.fuzz.draft import DoesNotFit, Draft
 from tilewright.ir.core import Function, Module, Port
-from tilewright.ir.rewrite import prune
+from tilewright.ir.rewrite import prune, rewrite
 from tilewright.ir.verifier import verify
 from tilewright.pipeline import OPTIONAL
 
@@ -38,6 +39,10 @@ _WEIGHTS = {
     movements.scatter: 0.5,
     movements.data_dependent_size: 0.5,
     movements.control_flow: 1,
+    oddities.two_results: 1.5,
+    oddities.spread: 1,
+    oddities.computed_indices: 1.5,
+    oddities.control_in_body: 1,
 }
 _STEPS = {step.__name__: step for step in _WEIGHTS}
 _LARGEST = (1, 2, 3, 5, 9, 17, 33, 128, 5000)
@@ -88,6 +93,7 @@ def build(case):
     inputs = tuple(Port(f"x{i}") for i in range(len(body.arguments)))
     outputs = tuple(Port(f"y{i}") for i in range(len(body.results)))
     module = Module((Function("main", body, inputs, outputs),))
+    module = rewrite(module, partial(oddities.with_shuffled_loops, random.Random(case.seed)))
     verify(module)
     return module, d.inputs, len(d.inexact)
 

@@ -177,6 +177,14 @@ def test_constant_condition_defines_the_size_that_the_branch_bound():
     assert not ops_of(result, If)
 
 
+def test_a_branch_in_a_body_becomes_a_select():
+    def body(b, table):
+        inside = b.compare("slt", b.dim(i), b.dim(N))
+        return b.branch(inside, lambda b: b.extract(table, [i]), lambda b: b.constant(7, F32))
+
+    assert not ops_of(simplified([tensor(N)], lambda b, x: b.compute([9], [(x, None)], body)), If)
+
+
 def test_loops_do_not_carry_what_never_changes():
     def program(b, x, w):
         x, w = b.loop(0, 3, [x, w], lambda b, _, x, w: (apply(b, "addf", x, w), w))

@@ -6,22 +6,26 @@ after:   forall workgroup { parallel m, n in its tile { store relu(reduce k { ..
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tilewright.codegen.stages import Axis, Nests, Stage, epilogue_point, find_nests, new_axis
 from tilewright.codegen.storage import Storage, Window, lower_extract
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder, build_block
 from tilewright.ir.clone import clone, count_uses
+from tilewright.ir.control import For
 from tilewright.ir.core import Block, Module, Op, Value
 from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.kernel import Launch, Schedule, StageSchedule
 from tilewright.ir.maps import LOOPS, Map, compose
-from tilewright.ir.memory import Forall, Prefetch
-from tilewright.ir.nest import Loop, Parallel, Reduce
+from tilewright.ir.memory import Forall, Load, Prefetch, View
+from tilewright.ir.nest import Dot, Loop, Parallel, Reduce
 from tilewright.ir.rewrite import Rewrite, Rewriter, prune, rewrite
 from tilewright.ir.scalar import Arith, DimValue, Extract
 from tilewright.ir.tensor import Generic
+from tilewright.ir.types import I32, BufferType
 from tilewright.targets import CACHE_LINE
+from tilewright.transforms.contraction import find_contraction
 from tilewright.transforms.fuse.kernels import is_regular
 
 _NOTHING = Block((), (), ())
@@ -85,6 +89,7 @@ class _Nest:
         self.storage, self.stage, self.plan = storage, stage, plan
         self.loops: dict[Axis, Loop] = {}
         self.at: dict[Symbol, Dim] = {}
+        self.words: list[Value] = []
         for position in plan.order:
             axis = stage.axes[position]
             window = windows.get(axis, Window(0, axis.extent, axis.extent))
@@ -99,12 +104,15 @@ class _Nest:
 
     def emit(self, b: Builder, epilogue: Generic | None) -> None:
         op, point = self.stage.op, self.stage.point
+        if self.stage.word > 1:
+            buffers = map(self.storage.buffer, op.inputs)
+            self.words = [b.value(View, [buffer], BufferType(I32), 0) for buffer in buffers]
         inner = Builder(b.origin)
         values = self.body.read_inits(inner, op, point)
         if any(axis.reduction for axis in self.loops):
             values = self._reduce(inner, values)
         else:
-            values = self.body.compute(inner, op, point, values)
+            values = self._step(inner, values)
         if epilogue is not None:
             held = dict(zip(op.results, values, strict=True))
             op, point = epilogue, epilogue_point(self.stage, epilogue)
@@ -120,11 +128,28 @@ class _Nest:
     def _loops(self, reduction: bool) -> tuple[Loop, ...]:
         return tuple(loop for axis, loop in self.loops.items() if axis.reduction == reduction)
 
+    def _offset(self, position: int) -> Dim:
+        """Where the stage reads an input, in the units that it reads."""
+        op = self.stage.op
+        indices = compose(op.maps[position] or (), self.stage.point)
+        return self.storage.offset(op.inputs[position], indices, self.at) // self.stage.word
+
+    def _step(self, b: Builder, accumulators: Sequence[Value]) -> Sequence[Value]:
+        op = self.stage.op
+        if not self.words:
+            return self.body.compute(b, op, self.stage.point, accumulators)
+        contraction = find_contraction(op)
+        assert contraction is not None
+        words = [b.value(Load, [view], I32, self._offset(n)) for n, view in enumerate(self.words)]
+        return b.emit(
+            Dot, [*accumulators, *words], [I32], op.inputs[0].element.bits, contraction.unsigned
+        )
+
     def _reduce(self, b: Builder, inits: Sequence[Value]) -> Sequence[Value]:
         def step(inner: Builder, *accumulators: Value) -> Sequence[Value]:
             if self.plan.prefetch is not None:
                 self._prefetch(inner, self.plan.prefetch)
-            return self.body.compute(inner, self.stage.op, self.stage.point, accumulators)
+            return self._step(inner, accumulators)
 
         types = [init.type for init in inits]
         body = prune(build_block(types, step, b.origin))
@@ -136,13 +161,17 @@ class _Nest:
 
     def _prefetch(self, b: Builder, position: int) -> None:
         """Each row of register tiles fetches its share of the block that follows this one."""
-        op, plan = self.stage.op, self.plan
-        value, indices = op.inputs[position], op.input_maps[position]
-        assert indices is not None and plan.vector is not None
+        plan = self.plan
+        assert plan.vector is not None
+        buffer = (
+            self.words[position]
+            if self.words
+            else self.storage.buffer(self.stage.op.inputs[position])
+        )
         columns = self.loops[self.stage.axes[plan.vector]]
         first, *others = self._loops(True)
         depth = plan.depth or first.extent
-        offset = self.storage.offset(value, compose(indices, self.stage.point), self.at)
+        offset = self._offset(position)
         corner: dict[Symbol, Dim] = {loop.index: 0 for loop in (first, *others)}
         corner[columns.index] = columns.index // columns.step * columns.step
         steps, step = depth, first.index
@@ -155,11 +184,11 @@ class _Nest:
         for loop in self._loops(False)[plan.panel :]:
             tiles = dims.ceildiv(loop.limit, loop.step)
             rows, row = rows * tiles, row * tiles + loop.index // loop.step
-        share = dims.minimum(dims.ceildiv(columns.step, rows), CACHE_LINE // value.element.bytes)
+        share = dims.minimum(dims.ceildiv(columns.step, rows), CACHE_LINE // buffer.element.bytes)
         ahead = (
             dims.substitute(offset, corner) + steps * columns.step + (row * steps + step) * share
         )
-        b.emit(Prefetch, [self.storage.buffer(value)], (), ahead, 2)
+        b.emit(Prefetch, [buffer], (), ahead, 2)
 
 
 @dataclass(frozen=True)
@@ -191,26 +220,41 @@ class _Body:
                 values[argument] = held[value]
             else:
                 values[argument] = self.storage.read(b, value, compose(indices, point), self.at)
-        # The body is first written over the axes, whose ranges let `lower_extract` drop checks.
-        over_axes = Builder(b.origin)
         loops = dict(zip(LOOPS, point, strict=False))
         uses = count_uses(op.body)
-        for inner in op.body.ops:
-            copy = clone(inner, values, loops if isinstance(inner, DimValue) else None)
-            if isinstance(copy, Extract):
-                table = tables[inner.operands[0]]
-                buffer = self.storage.buffer(table)
-                values[inner.result] = lower_extract(
-                    over_axes, copy, buffer, table.shape, self.extents
-                )
-            elif factors := _fused_factors(inner, uses):
-                values[inner.result] = over_axes.arith("fma", *(values[x] for x in factors))
-            else:
-                over_axes.append(copy)
+
+        def lower(block: Block) -> Block:
+            """Written over the axes, whose ranges let `lower_extract` drop checks."""
+            into = Builder(b.origin)
+            for inner in block.ops:
+                copy = clone(inner, values, loops if isinstance(inner, DimValue | For) else None)
+                if isinstance(copy, Extract):
+                    table = tables[inner.operands[0]]
+                    buffer = self.storage.buffer(table)
+                    values[inner.result] = lower_extract(
+                        into, copy, buffer, table.shape, self.extents
+                    )
+                elif factors := _fused_factors(inner, uses):
+                    values[inner.result] = into.arith("fma", *(values[x] for x in factors))
+                elif inner.region_names:
+                    regions: dict[str, Any] = {
+                        name: lower(getattr(inner, name)) for name in inner.region_names
+                    }
+                    values.update(
+                        zip(inner.results, into.append(replace(copy, **regions)), strict=True)
+                    )
+                else:
+                    into.append(copy)
+            return into.finish(
+                (values.get(argument, argument) for argument in block.arguments),
+                (values[result] for result in block.results),
+            )
+
+        over_axes = lower(op.body)
         moved: dict[Value, Value] = {}
         for inner in over_axes.ops:
             b.append(clone(inner, moved, self.at))
-        return [moved.get(values[result], values[result]) for result in op.body.results]
+        return [moved.get(result, result) for result in over_axes.results]
 
 
 def _fused_factors(op: Op, uses: Mapping[Value, int]) -> tuple[Value, ...]:

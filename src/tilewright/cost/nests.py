@@ -12,9 +12,15 @@ from tilewright.ir.dims import Apply
 from tilewright.ir.kernel import StageSchedule
 from tilewright.targets import CACHE_LINE, Target
 from tilewright.transforms.fuse.kernels import feeds_epilogue, is_regular
-from tilewright.transforms.work import body_cost, estimate, reuses_operands, volume
+from tilewright.transforms.work import (
+    body_cost,
+    estimate,
+    has_control_flow,
+    reuses_operands,
+    volume,
+)
 
-SUM_BLOCK = 32
+SUM_BLOCK = 16
 STREAMS = 8
 """How many rows the hardware's prefetcher follows at once."""
 MOST_CASES = 8
@@ -70,6 +76,9 @@ def choose_nest(nests: Nests, position: int, target: Target, tile_reductions: bo
     stage = nests.stages[position]
     if not is_regular(stage.op):
         return Choice(stage, None, 1, [], list(stage.axes))
+    if has_control_flow(stage.op):
+        kinds = ([axis for axis in stage.axes if axis.reduction == r] for r in (False, True))
+        return Choice(stage, None, 1, next(kinds), next(kinds))
     accesses = all_accesses(nests, stage.op, stage.point)
     vector = choose_vector(stage, accesses, target, tile_reductions)
     reads = [access for access in accesses if not access.written]
@@ -176,7 +185,7 @@ def _across_lanes(choice: Choice, reads: Sequence[Access], target: Target) -> No
     choice.unroll[axis] = (
         length if isinstance(axis.extent, int) and length * tile <= 16 else choice.parts
     )
-    choice.block = SUM_BLOCK * (4 if square else 1) * _sums_floats(choice)
+    choice.block = SUM_BLOCK * (8 if square else 1) * _sums_floats(choice)
 
 
 def _down_lanes(choice: Choice, reads: Sequence[Access], target: Target, regroup: bool) -> None:
@@ -248,7 +257,9 @@ def _contraction(choice: Choice, nests: Nests, reads: Sequence[Access], target: 
         choice.rows = None
         return True
     width = period // choice.lanes if period % choice.lanes == 0 else 0
-    height, width = register_tile(height, choice.steps(columns), target, spare_registers(op), width)
+    height, width = register_tile(
+        height, choice.steps(columns), target, spare_registers(op, target), width
+    )
     choice.unroll[columns] = width
     if choice.rows is not None:
         choice.unroll[choice.rows] = height
@@ -268,7 +279,7 @@ def _block_for_cache(
     """Keep a block of the vectors' operand in the second-level cache while the rows pass by."""
     columns, (first, *others) = choice.vector, choice.reductions
     assert columns is not None
-    element = panels.value.element.bytes
+    element = panels.value.element.bytes * choice.stage.word
     step_bytes = volume(axis.extent for axis in others) * choice.step(columns) * element
     whole = (
         step_bytes * estimate(first.extent) * -(-estimate(columns.extent) // choice.step(columns))
@@ -302,7 +313,7 @@ def _block_for_cache(
         even = -(-first.extent // passes) if isinstance(first.extent, int) else most
         choice.depth = -(-even // choice.unroll.get(first, 1)) * choice.unroll.get(first, 1)
     elif volume(axis.extent for axis in choice.reductions) > 4096:
-        choice.block = 8 * SUM_BLOCK * _sums_floats(choice)
+        choice.block = 16 * SUM_BLOCK * _sums_floats(choice)
     streamed = choice.parallel[-1] != columns and choice.step(columns) * element >= CACHE_LINE
     if packed and streamed and panels.value in nests.kernel.body.arguments:
         inputs = choice.stage.op.inputs
@@ -333,6 +344,8 @@ def _takes_epilogue(choice: Choice, nests: Nests, position: int) -> bool:
     """Whether the next stage is small, runs along the same lanes, and is the results' only user."""
     stage, later = choice.stage, nests.stages[position + 1 :]
     if not later or not feeds_epilogue(stage.op, consumer := later[0].op):
+        return False
+    if has_control_flow(consumer):
         return False
     if any(value.op is stage.op for other in later[1:] for value in other.op.operands):
         return False

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tilewright.ir import dims
 from tilewright.ir.core import Block, Op
 from tilewright.ir.dims import Dim
-from tilewright.ir.scalar import MATH, Arith, Constant, DimValue, Extract
+from tilewright.ir.scalar import MATH, Arith, Bind, Constant, DimValue, Extract
 from tilewright.ir.tensor import Generic
 
 TYPICAL_SIZE = 64
@@ -24,6 +24,11 @@ def estimate(dim: Dim) -> int:
 
 def volume(sizes: Iterable[Dim]) -> int:
     return estimate(dims.product(sizes))
+
+
+def has_control_flow(op: Generic) -> bool:
+    """Whether the points of the op may take different paths, so that they must run one by one."""
+    return any(inner.region_names or isinstance(inner, Bind) for inner in op.body.ops)
 
 
 def body_cost(body: Block) -> int:

@@ -1,18 +1,18 @@
 """Walks a register tile's body for each of its points, and jams the points' loops into one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import groupby, product
 
 from tilewright.codegen.vectorize.lanes import Address, Lanes, lanes_of
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
-from tilewright.ir.control import For, If
+from tilewright.ir.control import For, If, While
 from tilewright.ir.core import Block, Op, Value
 from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.memory import Load, LoadAt, Prefetch, Store, View
-from tilewright.ir.nest import Across, Masked, Tile
-from tilewright.ir.scalar import Arith, Cast, Compare, Constant, DimValue
+from tilewright.ir.nest import Across, Dot, Masked, Tile
+from tilewright.ir.scalar import Arith, Bind, Cast, Compare, Constant, DimValue
 
 
 @dataclass
@@ -69,6 +69,8 @@ class _Unroller:
             case Load():
                 address = Address(operands[0], self.at(point, op.offset))
                 result = lanes.load(address, point.count, next(iter(operands[1:]), None))
+            case Dot():
+                result = lanes.apply(Dot, operands, op.types[0].element, op.bits, op.unsigned)
             case Constant():
                 result = lanes.constant(op.value, op.types[0])
             case DimValue():
@@ -82,6 +84,9 @@ class _Unroller:
             case Store():
                 address = Address(operands[1], self.at(point, op.offset))
                 lanes.store(operands[0], address, point.count, op.streaming)
+                return
+            case Bind():
+                lanes.effect(Bind, operands, op.symbol)
                 return
             case Prefetch():
                 offset = dims.substitute(self.at(point, op.offset), {lanes.lane: 0})
@@ -97,8 +102,12 @@ class _Unroller:
                 inits = self._collect(lanes, op.operands)
                 types = tuple(init.type for init in inits)
                 body = self._region(lanes, op.body, [Value(type_) for type_ in types])
-                jammed = replace(op, operands=tuple(inits), types=types, body=body)
-                self._spread(op.results, lanes.b.append(jammed))
+                ends = (self.at(self.points[0], dim) for dim in (op.lower, op.upper, op.step))
+                self._spread(op.results, lanes.b.emit(For, inits, types, op.index, *ends, body))
+            case While():
+                regions = (self._region(lanes, region, region.arguments) for region in op.regions)
+                inits = self._collect(lanes, op.operands)
+                self._spread(op.results, lanes.b.emit(While, inits, op.types, *regions))
             case If():
                 then, otherwise = (self._region(lanes, region, []) for region in op.regions)
                 condition = self.points[0][op.operands[0]]

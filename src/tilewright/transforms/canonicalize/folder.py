@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilewright.ir.clone import clone_block
+from tilewright.ir.clone import clone_block, inline
 from tilewright.ir.control import Assert, For, If, While
 from tilewright.ir.core import Block, Op, Value
 from tilewright.ir.dims import Dim, Symbol, at_most
@@ -27,9 +27,10 @@ _SCALAR_OPS = (Arith, Cast, Compare, Constant, DimValue, Extract)
 class Folder(Walker):
     """`extents` are those of the generic whose body this is, if any."""
 
-    def __init__(self, extents: Sequence[Dim] = ()) -> None:
+    def __init__(self, extents: Sequence[Dim] | None = None) -> None:
         super().__init__()
-        self._indices = Indices(extents)
+        self._in_body = extents is not None
+        self._indices = Indices(extents or ())
         self._scalars: ChainMap[Hashable, Value] = ChainMap()
 
     def walk(self, block: Block, bound: Iterable[Symbol] = ()) -> Block:
@@ -81,6 +82,12 @@ class Folder(Walker):
                 return taken.results
             case If() if op.then.results == op.otherwise.results and not has_effects(op):
                 return op.then.results
+            case If() if self._in_body and all(
+                isinstance(x, _SCALAR_OPS) for r in op.regions for x in r.ops
+            ):
+                # No scalar op traps, and a select vectorizes where a branch does not.
+                sides = (inline(self, region, ()) for region in op.regions)
+                return [self.select(op.operands[0], *pair) for pair in zip(*sides, strict=True)]
             case For() if at_most(op.upper, op.lower):
                 return op.operands
             case For():

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tilewright.ir.builder import Builder
-from tilewright.ir.clone import inline_body
+from tilewright.ir.clone import count_uses, inline_body
 from tilewright.ir.core import Block, Module, Op, Value
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import Map, as_projection, compose, identity, invert, loops_in
@@ -21,7 +21,7 @@ from tilewright.ir.scalar import Cast
 from tilewright.ir.tensor import Empty, Generic
 from tilewright.transforms.fuse.generalize import PACKS
 from tilewright.transforms.fuse.regroup import Plan, Users, regroup
-from tilewright.transforms.work import body_cost, reuses_operands, volume
+from tilewright.transforms.work import body_cost, has_control_flow, reuses_operands, volume
 
 CHEAP = 3
 """A body of this cost is recomputed rather than stored."""
@@ -114,6 +114,8 @@ def _absorbs(fusion: _Fusion, op: Generic, point: Map, shared: bool, users: User
     cost = body_cost(op.body)
     if PACKS in op.attributes and (reuses_operands(root) or shared):
         return False
+    if has_control_flow(op) or (has_control_flow(root) and not _is_trivial(op)):
+        return False
     if _is_trivial(op):
         return True
     if fusion.cost + cost > LARGEST_BODY:
@@ -178,7 +180,7 @@ def _emit(fusion: _Fusion, b: Builder, values: dict[Value, Value]) -> None:
     accumulators = [Value(init.element) for init in root.inits]
     results = inline_body(body, root, read_inputs(root, loops) + accumulators, loops)
     block = prune(body.finish([*inputs.values(), *accumulators], results))
-    used = {value for inner in block.ops for value in inner.operands} | set(block.results)
+    used = count_uses(block)
     kept = {key: argument for key, argument in inputs.items() if argument in used}
     origins = (*(op.origin for op, _ in reversed(fusion.members)), root.origin)
     operands = (*(value for value, _ in kept), *root.inits)
