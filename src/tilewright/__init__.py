@@ -17,6 +17,8 @@ from tilewright.errors import (
 
 if TYPE_CHECKING:
     from tilewright.api import Model, TensorSpec, compile, load, parse
+    from tilewright.mlir import print_module
+    from tilewright.passes import run_pass, run_passes
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,12 +33,16 @@ __all__ = [
     "compile",
     "load",
     "parse",
+    "print_module",
+    "run_pass",
+    "run_passes",
 ]
+_HOMES = {"print_module": "mlir", "run_pass": "passes", "run_passes": "passes"}
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return getattr(import_module("tilewright.api"), name)
+        return getattr(import_module(f"tilewright.{_HOMES.get(name, 'api')}"), name)
     if name in ("onnx", "jax", "torch"):
         return import_module(f"tilewright.{name}")
     raise AttributeError(f"module 'tilewright' has no attribute {name!r}")

@@ -8,6 +8,8 @@ from typing import TypeAlias
 from tilewright.codegen.arena import plan_arena
 from tilewright.codegen.bufferize import bufferize
 from tilewright.codegen.distribute import distribute
+from tilewright.codegen.dots import lower_dots
+from tilewright.codegen.driver.split import split_drivers
 from tilewright.codegen.math import expand_math
 from tilewright.codegen.narrow import legalize_narrow
 from tilewright.codegen.schedule import schedule
@@ -106,10 +108,12 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
         ("tile", lambda m, _: tile(m)),
         ("lower-reductions", lambda m, _: tile_reductions(m)),
         ("vectorize", lambda m, _: vectorize(m)),
+        ("lower-dots", lambda m, o: lower_dots(m, o.target)),
         ("place-scratch", lambda m, _: place_scratch(m)),
         ("expand-math", lambda m, o: expand_math(m, o.fast_math, o.target)),
         ("legalize-narrow", lambda m, o: legalize_narrow(m, o.target)),
         ("plan-arena", lambda m, _: plan_arena(m)),
+        ("split-driver", lambda m, _: split_drivers(m)),
     ],
 }
 

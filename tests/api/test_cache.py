@@ -39,13 +39,13 @@ def added(source, **options):
 
 
 def test_a_hit_imports_no_compiler(path, folder):
-    added(path)
     script = """
         import sys, numpy, tilewright
         assert tilewright.compile(sys.argv[1])(numpy.zeros((1, 2000))).max() == 1
         print(*sys.modules)
     """
-    assert {"onnx", "tilewright.ir"}.isdisjoint(run_python(script, path).split())
+    cold, warm = (set(run_python(script, path).split()) for _ in range(2))
+    assert {"onnx", "tilewright.ir"} <= cold - warm
     assert folder.stat().st_mode & 0o077 == 0
 
 

@@ -6,6 +6,7 @@ from tests.support.models import check_native, doubling, elementwise
 from tests.support.programs import build_module, ops_of, parameter, tensor
 from tilewright import pipeline, targets
 from tilewright.codegen.bufferize import bufferize
+from tilewright.codegen.driver.split import MAX_CALLS
 from tilewright.ir.builder import build_block
 from tilewright.ir.control import Assert, Call, For, If, While
 from tilewright.ir.dims import Symbol
@@ -49,6 +50,20 @@ def test_equal_kernels_share_one_function():
     assert sum(isinstance(op, Launch) for f in result.functions for op in f.body.ops) == 1
     assert len([op for op in ops_of(result, Call, abi.RUN) if op.callee != "tick"]) == 10
     check_native(module, {"n": 0}, {"n": 9})
+
+
+def test_a_long_driver_is_split_into_short_functions():
+    def body(b, x):
+        first = x = cumulate(b, x)
+        for step in range(300):
+            x = cumulate(b, x) if step != 100 else b.fill(x.shape, b.extract(x, [0]))
+        return elementwise(b, "addf", x, first)
+
+    module = build_module([tensor(N)], body)
+    lowered = pipeline.lower(module, pipeline.Options(targets.host()))
+    verify(lowered)
+    assert max(len(ops_of(lowered, Call, f.name)) for f in lowered.functions) == MAX_CALLS
+    check_native(module, {"n": 1}, {"n": 3})
 
 
 @pytest.mark.parametrize("n", [0, 6, 200_000])

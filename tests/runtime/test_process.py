@@ -12,9 +12,12 @@ import pytest
 
 import tilewright
 from tests.support.models import counting, ramp, run_python, shifted
-from tests.support.programs import build_module
+from tests.support.programs import build_module, tensor
+from tilewright.api import build
 from tilewright.ir.control import Seed
-from tilewright.ir.types import I64
+from tilewright.ir.dims import Symbol
+from tilewright.ir.maps import LOOPS
+from tilewright.ir.types import F32, I64
 
 WEIGHTS = ramp(2000)
 
@@ -106,6 +109,40 @@ def test_the_callers_own_handler_decides_what_ctrl_c_does(handling):
     assert model(goal) == 3
 
 
+def test_ctrl_c_stops_one_long_kernel(handling):
+    def body(b, x):
+        total = b.fill(x.shape, b.constant(0, F32))
+        inputs = [(x, LOOPS[1:2]), (x, LOOPS[2:3])]
+        return b.generic(
+            inputs,
+            [(total, LOOPS[:1])],
+            lambda b, p, q, s: b.arith("addf", s, b.arith("maxnumf", p, q)),
+        )
+
+    model = tilewright.compile(build_module([tensor(Symbol("n"))], body), threads=2)
+    handling(signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_soon()
+        model(np.ones(30_000, np.float32))
+    assert model([1, 2]).tolist() == [7, 7]
+
+
+def test_ctrl_c_does_not_wait_for_llvm(handling, monkeypatch):
+    released = threading.Lock()
+    released.acquire()
+
+    def stuck(*_):
+        interrupt_soon()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        released.acquire()
+
+    monkeypatch.setattr(build, "compile_object", stuck)
+    handling(signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        tilewright.compile(counting(), cache=False)
+    released.release()
+
+
 def resident_bytes():
     with open("/proc/self/statm") as status:
         return int(status.read().split()[1]) * os.sysconf("SC_PAGESIZE")
@@ -114,7 +151,7 @@ def resident_bytes():
 @pytest.mark.parametrize(
     ("count", "step"),
     [
-        (100_000, lambda model, _, x=np.ones((1, 2000), "f"): model(x)),
+        (100_000, lambda model, _: model(WEIGHTS[None])),
         (600, lambda model, n: is_right(model, n * 37 % 200)),
         (200, lambda model, _: is_right(pickle.loads(pickle.dumps(model)), 100)),
     ],

@@ -25,7 +25,7 @@ from tilewright.ir.tensor import Parameter
 from tilewright.ir.types import I8, TensorType
 from tilewright.pipeline import Options
 from tilewright.runtime import abi
-from tilewright.runtime.artifact import KEY, Artifact, decode
+from tilewright.runtime.artifact import Artifact, decode
 from tilewright.runtime.cache import Cache
 from tilewright.runtime.memory import Array, Block
 from tilewright.runtime.model import Model
@@ -41,11 +41,10 @@ def build_artifact(request: Request, threads: int | None = None) -> Artifact:
     artifact = Build(module, options, request.observe).artifact(threads=threads)
     if request.key is None:
         return artifact
-    keyed = replace(artifact, metadata={**artifact.metadata, KEY: request.key}, dependencies=files)
     # A file that changed meanwhile would file one model under the hash of another.
     path = request.source.path
     if path is None or (request.has_files({path.name: (request.digest or b"").hex(), **files})):
-        Cache.from_environment().store(keyed)
+        Cache.from_environment().store(request.key, replace(artifact, dependencies=files))
     return artifact
 
 
@@ -105,7 +104,7 @@ class Build:
         return replace(bare, offsets=tuple(offsets), weights=image)
 
     def snapshot(self) -> Module:
-        """`lowered`, with what a model needs besides its code as the weight of one more function."""
+        """`lowered`, and one more function whose weight is the artifact without its code."""
         rest = np.frombuffer(b"".join(replace(self.artifact(), code=b"").encode()), np.int8)
         type_ = TensorType(rest.shape, I8)
         body = build_block((), lambda b: b.value(Parameter, (), type_, SNAPSHOT, rest))
@@ -179,7 +178,7 @@ def _contents(op: Parameter, weights: Mapping[str, Array]) -> Array:
         raise InputError(f"the module holds no value for the weight {op.name!r}")
     if array.nbytes != _byte_count(op) or array.itemsize != op.result.element.bytes:
         raise InputError(f"weight {op.name!r} is {array.dtype}{array.shape}, not {op.result.type}")
-    return np.require(array, requirements="CA").reshape(-1).view(np.uint8)
+    return np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)
 
 
 def _interruptibly(work: Callable[[], bytes]) -> bytes:

@@ -29,6 +29,9 @@ class ParsedModule(Module):
 
     source: Source | None = field(default=None, init=False, repr=False)
 
+    def __str__(self) -> str:
+        return mlir.print_module(self, weights=True, locations=False)
+
 
 def import_module(request: Request) -> Module:
     """The source as a module whose one public function is `main`."""
@@ -38,13 +41,14 @@ def import_module(request: Request) -> Module:
     if source.format is Format.ONNX:
         from tilewright.frontends.onnx import import_onnx
 
-        return select_entry(import_onnx(source.content, shapes, request.values), function)
+        module = import_onnx(source.content, shapes, request.values, request.overridden)
+        return select_entry(module, function)
     if source.format is Format.MODULE:
         module = source.content
     elif is_stablehlo(content := _utf8(source.read())):
         module, function = import_stablehlo(content, source.name, function), None
     else:
-        module = _parse_linalg(content, source.name)
+        module = _parse_linalg(content, source.name, function)
     if is_snapshot(module):
         if shapes or function or SNAPSHOT not in (f.name for f in module.functions):
             raise InputError(
@@ -103,10 +107,10 @@ def _utf8(content: bytes) -> bytes:
     return content.removeprefix(codecs.BOM_UTF8)
 
 
-def _parse_linalg(content: bytes, name: str) -> Module:
+def _parse_linalg(content: bytes, name: str, function: str | None = None) -> Module:
     try:
         text = content.decode()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise ParseError(f"{name}:{line}: expected MLIR text in UTF-8, found binary data") from None
-    return mlir.parse(text, name)
+    return mlir.parse(text, name, function)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,7 +17,7 @@ import xxhash
 
 import tilewright
 from tilewright.api.lazy import lazy
-from tilewright.api.sources import Source, digest_file
+from tilewright.api.sources import Format, Source, digest_file
 from tilewright.errors import InputError, ParseError
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.cache import Cache
@@ -41,6 +42,8 @@ class Request:
     """Called with each pass's name and the module after it, unless the cache has the result."""
     values: Mapping[str, Array] = field(default_factory=dict)
     """The inputs that the model is specialised to."""
+    overridden: frozenset[str] = frozenset()
+    """The ONNX inputs that the caller supplies although they have initializers."""
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
@@ -54,7 +57,7 @@ class Request:
         shapes = sorted(repr(item) for item in self.fixed_shapes().items())
         values = [(name, x.shape, x.dtype, x.tobytes()) for name, x in self.values.items()]
         settings = self.function, self.target, bool(self.fast_math), self.precision
-        return repr((shapes, settings, sorted(self.disabled), values))
+        return repr((shapes, settings, sorted(self.disabled), sorted(self.overridden), values))
 
     def fixed_shapes(self) -> dict[str, Any]:
         def plain(size: Any) -> Any:
@@ -75,8 +78,8 @@ class Request:
         if self.digest is None:
             return None
         cpu = (cpu_name(), sorted(cpu_features())) if self.target == "host" else None
-        # The messages of run-time checks may hold the name of the file.
-        name = Path(self.source.name).name
+        # The messages of run-time checks may hold the name of an MLIR file.
+        name = Path(self.source.name).name if self.source.format is Format.MLIR else None
         parts = self.digest, name, self.options(), platform.machine(), cpu, compiler_identity()
         return xxhash.xxh3_128_hexdigest(repr(parts).encode())
 
@@ -96,14 +99,18 @@ class Request:
             return False
 
 
-@cache
 def compiler_identity() -> str:
+    return f"{tilewright.__version__} {llvmlite.__version__} {sys.version} {_package_digest()}"
+
+
+@cache
+def _package_digest() -> str:
     """Changes with any edit to the package, since a checkout's version does not."""
     digest = xxhash.xxh3_128()
     for folder, subfolders, names in os.walk(Path(tilewright.__file__).parent):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
         for name in sorted(names):
             if name.endswith((".py", ".ll")):
-                status = os.stat(os.path.join(folder, name))
-                digest.update(f"{name} {status.st_size} {status.st_mtime_ns}\n".encode())
-    return f"{tilewright.__version__} {llvmlite.__version__} {digest.hexdigest()}"
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    digest.update(file.read())
+    return digest.hexdigest()

@@ -10,7 +10,6 @@ from tilewright.api.build import build_artifact
 from tilewright.api.request import Request
 from tilewright.api.sources import Source
 from tilewright.errors import UnsupportedError
-from tilewright.runtime.host import choose_threads
 from tilewright.runtime.inputs import as_array, in_order
 from tilewright.runtime.memory import Array
 from tilewright.runtime.model import Model
@@ -57,15 +56,6 @@ class SpecializingModel(Model):
 
         return metadata_of(load_model(self._request.source.content))
 
-    @property
-    def threads(self) -> int:
-        return self._threads
-
-    @threads.setter
-    def threads(self, threads: int | None) -> None:
-        self._threads, self._chosen_threads = choose_threads(threads), threads
-        self._variants: dict[Hashable, Model] = {}
-
     def specialize(self, inputs: Sequence[Any]) -> Model:
         """The ordinary model that serves these inputs."""
         arrays = dict(zip(self._names, map(as_array, self._inputs, inputs), strict=True))
@@ -100,6 +90,13 @@ class SpecializingModel(Model):
 
             source = replace(source, content=onnx.load(source.path, "protobuf").SerializeToString())
         return compile_or_defer, (replace(self._request, source=source), self._chosen_threads)
+
+    def link(self) -> NoReturn:
+        self._refuse()
+
+    def _forget_calls(self) -> None:
+        super()._forget_calls()
+        self._variants: dict[Hashable, Model] = {}
 
     def _run(self, arrays: tuple[Any, ...]) -> list[Array]:
         arrays = in_order(self._inputs, arrays)

@@ -19,8 +19,6 @@ from tilewright.runtime.signature import TensorSpec, dtype_named
 
 MAGIC = b"\x89TWM\r\n\x1a\n"
 VERSION = 1
-KEY = "cache_key"
-"""The metadata that ties an entry of the cache to its name."""
 
 _PREFIX = struct.Struct("<8sQ16s")
 """The magic, the version, and the hash of all that follows."""

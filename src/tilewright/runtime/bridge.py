@@ -9,7 +9,6 @@ import re
 import threading
 from collections.abc import Callable
 from enum import IntEnum
-from functools import cache
 from pathlib import Path
 from string import Template
 
@@ -23,6 +22,8 @@ from tilewright.runtime.loader import LLVM_LOCK, host_machine, load_object
 UNFIT = -1
 """The status of a call whose arrays must be converted first."""
 
+_SOURCE = Path(__file__).with_suffix(".ll")
+_loaded: list["Bridge"] = []
 _VARIABLES = ("array_type", "main_thread", "entropy", pool.BUDGET)
 
 
@@ -45,19 +46,12 @@ class Bridge:
     The frame in place of the tuple says that the inputs are filled in already.
     """
 
-    def __init__(self) -> None:
-        text = Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
-            header=object.__basicsize__ - abi.WORD,
-            unfit=UNFIT,
-            cancel=abi.Context.CANCEL.value,
-            seed=abi.Context.SEED.value,
-        )
-        module = binding.parse_assembly(text)
-        module.link_in(binding.parse_assembly(pool.pool_ir()))
+    def __init__(self, code: bytes) -> None:
+        self.code = code
         self._library = library = load_object(
-            host_machine().emit_object(module),
+            code,
             exports=("method", "allocate", pool.PARALLEL, *_VARIABLES),
-            python_api=re.findall(r"declare \w+ @(Py\w+)", text),
+            python_api=re.findall(r"declare \w+ @(Py\w+)", _SOURCE.read_text()),
         )
         self.allocate, self.parallel = library["allocate"], library[pool.PARALLEL]
         wrap = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
@@ -77,9 +71,21 @@ class Bridge:
         ctypes.c_uint64.from_address(self._library[name]).value = value
 
 
-def shared_bridge() -> Bridge:
+def shared_bridge(code: bytes | None = None) -> Bridge:
+    """`code` is that of an earlier process's bridge, which spares starting LLVM's back end."""
     with LLVM_LOCK:
-        return _only_bridge()
+        if not _loaded:
+            _loaded.append(Bridge(code or _compile()))
+        return _loaded[0]
 
 
-_only_bridge = cache(Bridge)
+def _compile() -> bytes:
+    text = Template(_SOURCE.read_text()).substitute(
+        header=object.__basicsize__ - abi.WORD,
+        unfit=UNFIT,
+        cancel=abi.Context.CANCEL.value,
+        seed=abi.Context.SEED.value,
+    )
+    module = binding.parse_assembly(text)
+    module.link_in(binding.parse_assembly(pool.pool_ir()))
+    return bytes(host_machine().emit_object(module))

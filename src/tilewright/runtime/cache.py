@@ -9,19 +9,20 @@ import os
 import re
 import stat
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import platformdirs
-
 from tilewright.errors import ArtifactError, InputError
-from tilewright.runtime.artifact import KEY, MAGIC, Artifact, read_artifact, write_artifact
+from tilewright.runtime.artifact import MAGIC, Artifact, read_artifact, write_artifact
+from tilewright.runtime.bridge import shared_bridge
 from tilewright.runtime.files import PARTIAL_SUFFIX
 
 DEFAULT_LIMIT = 10 * 1024**3
 ABANDONED_SECONDS = 3600
 """A partial file that is this old has lost its writer."""
 
+# An entry's metadata also holds its own key, and the object code of the runtime that wrote it.
+_KEY, _BRIDGE = "cache:key", "cache:bridge"
 _OURS = re.compile(rf"tilewright-[0-9a-f]{{32}}\.twm(\.[0-9a-f]{{16}}{re.escape(PARTIAL_SUFFIX)})?")
 
 
@@ -44,7 +45,10 @@ class Cache:
 
     @staticmethod
     def from_environment() -> "Cache":
-        folder = os.environ.get("TILEWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("tilewright")
+        if not (folder := os.environ.get("TILEWRIGHT_CACHE_DIR")):
+            import platformdirs
+
+            folder = platformdirs.user_cache_dir("tilewright")
         return Cache(Path(os.path.expanduser(folder)), _limit())
 
     def fetch(self, key: str) -> Artifact | None:
@@ -55,20 +59,24 @@ class Cache:
             artifact = read_artifact(path)
         except (OSError, ArtifactError):
             return None
+        metadata = dict(artifact.metadata)
+        if metadata.pop(_KEY, None) != key:
+            return None
         with contextlib.suppress(OSError):
             os.utime(path)
-        return artifact if artifact.metadata.get(KEY) == key else None
+        shared_bridge(bytes.fromhex(metadata.pop(_BRIDGE)))
+        return replace(artifact, metadata=metadata)
 
-    def store(self, artifact: Artifact) -> None:
-        """File an artifact under the key in its metadata."""
+    def store(self, key: str, artifact: Artifact) -> None:
+        """The key must change with the compiler, and with the interpreter that runs it."""
         size = len(artifact.code) + len(artifact.weights)
         if size > self.limit:
             return
-        path = self._path(artifact.metadata[KEY])
+        metadata = {**artifact.metadata, _KEY: key, _BRIDGE: shared_bridge().code.hex()}
         with contextlib.suppress(OSError, ArtifactError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._shrink(self.limit - size)
-            write_artifact(artifact, path, private=True)
+            write_artifact(replace(artifact, metadata=metadata), self._path(key), private=True)
             self._shrink(self.limit)
 
     def entries(self) -> list[Entry]:

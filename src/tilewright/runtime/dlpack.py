@@ -23,7 +23,7 @@ class _AsIntegers:
     def __init__(self, tensor: Any) -> None:
         self.tensor, self.relabelled = tensor, False
 
-    def __dlpack__(self, **_: object) -> object:
+    def __dlpack__(self, **_: object) -> Any:
         capsule = self.tensor.__dlpack__()
         code = ctypes.c_uint8.from_address(_contents(capsule, b"dltensor") + _TYPE_CODE_OFFSET)
         if code.value == _BFLOAT:

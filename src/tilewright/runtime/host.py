@@ -6,6 +6,7 @@ import platform
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tilewright.errors import InputError, UnsupportedError
 
@@ -35,12 +36,13 @@ def cpu_name() -> str:
 
 def choose_threads(threads: int | None) -> int:
     """The argument if there is one, else `TILEWRIGHT_THREADS`, else what the process may use."""
-    name, given = "threads", threads
+    name = "threads"
+    given: Any = threads
     if threads is None:
         name, text = "TILEWRIGHT_THREADS", os.environ.get("TILEWRIGHT_THREADS", "").strip()
         if not text:
             return usable_cores()
-        given = int(text) if text.isdecimal() else text  # type: ignore[assignment]
+        given = int(text) if text.isdecimal() else text
     if not hasattr(given, "__index__") or not 1 <= operator.index(given) <= MAX_THREADS:
         raise InputError(f"{name}: expected an integer from 1 to {MAX_THREADS}, found {given!r}")
     return operator.index(given)

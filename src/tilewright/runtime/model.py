@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tilewright.errors import ArtifactError, InputError, RunError
 from tilewright.runtime import abi
-from tilewright.runtime.artifact import KEY, Artifact, decode, write_artifact
+from tilewright.runtime.artifact import Artifact, decode, write_artifact
 from tilewright.runtime.bridge import UNFIT, shared_bridge
 from tilewright.runtime.frame import Frame, Words
 from tilewright.runtime.host import choose_threads, cpu_features
@@ -47,7 +47,7 @@ class Model:
     @property
     def metadata(self) -> dict[str, str]:
         """What the source says about itself, such as an ONNX model's producer."""
-        return {key: text for key, text in self.artifact.metadata.items() if key != KEY}
+        return dict(self.artifact.metadata)
 
     @property
     def threads(self) -> int:
@@ -56,7 +56,7 @@ class Model:
     @threads.setter
     def threads(self, threads: int | None) -> None:
         self._threads, self._chosen_threads = choose_threads(threads), threads
-        self._idle: list[Frame] = []
+        self._forget_calls()
 
     def run(self, inputs: Inputs) -> list[Array]:
         """Takes the inputs in order or by name, and returns arrays that the caller owns."""
@@ -102,7 +102,7 @@ class Model:
 
     def time_kernels(self, inputs: Inputs, runs: int = 1) -> list[KernelTime]:
         """The total for each of `artifact.kernels` over `runs` runs, after one to warm up."""
-        arrays, frame = conform(self.inputs, inputs), self.new_frame()
+        frame, arrays = self.new_frame(), conform(self.inputs, inputs)
         self._run_in(frame, arrays, [])
         timers = Words([0] * (3 + 2 * len(self.artifact.kernels)))
         frame.context[abi.Context.TIMERS] = timers.address
@@ -137,6 +137,10 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         return f"<tilewright.Model ({inputs}) -> ({outputs})>"
+
+    def _forget_calls(self) -> None:
+        """A call that is in flight returns its frame to the old list, and so drops it too."""
+        self._idle: list[Frame] = []
 
     def _run(self, arrays: tuple[Any, ...]) -> list[Array]:
         idle = self._idle

@@ -29,5 +29,6 @@ def dtype_named(name: str) -> np.dtype[Any]:
     if name in ("bfloat16", "int4", "uint4"):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return narrow
     return {np.dtype(code).name: np.dtype(code) for code in "?bBhHiIlLefd"}[name]

@@ -54,7 +54,7 @@ def checked(b: Builder, count: Dim) -> Dim:
     if any(abs(factor) >= 2**62 for _, factor in dims.terms_of(count)):
         raise UnsupportedError(f"a tensor of {count} bytes is too large to address")
     low, high = dims.bounds(count)
-    if low >= 0 and high < 2**62:
+    if low >= 0 and (high <= MAX_BYTES or isinstance(count, int)):
         return count
     estimate = _in_floats(b, count, {})
     fits = b.arith("andi", b.compare("oge", estimate, 0), b.compare("olt", estimate, MAX_BYTES))

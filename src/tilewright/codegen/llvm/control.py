@@ -6,9 +6,12 @@ from tilewright.codegen.llvm.index import compute
 from tilewright.codegen.llvm.text import Term
 from tilewright.codegen.llvm.writer import CONTEXT, Rules, Writer, phi
 from tilewright.ir.control import For, If, While
-from tilewright.ir.core import Value
-from tilewright.ir.dims import Symbol, at_most
+from tilewright.ir.core import Block, Value
+from tilewright.ir.dims import Symbol, at_most, bounds
 from tilewright.runtime import abi
+
+_UNPOLLED_ITERATIONS = 4096
+"""A loop around more than this looks for a cancellation at each of its own iterations."""
 
 Edge = tuple[Sequence[Term], str]
 """The values that arrive in a block, and the label that they come from."""
@@ -72,7 +75,7 @@ def _merge(w: Writer, edges: Sequence[Edge]) -> list[Term]:
 
 def _for(w: Writer, op: For) -> None:
     def body() -> list[Term]:
-        if w.is_entry:
+        if w.is_entry or _most_iterations(op.body) > _UNPOLLED_ITERATIONS:
             poll(w)
         return w.block(op.body)
 
@@ -82,6 +85,17 @@ def _for(w: Writer, op: For) -> None:
     w.define(
         op.results, repeat(w, op.index, span, step, body, op.body.arguments, inits, is_entered)
     )
+
+
+def _most_iterations(block: Block) -> float:
+    """A bound on how often the innermost loops of `block` run."""
+    total = 0.0
+    for op in block.ops:
+        inner = sum(map(_most_iterations, op.regions))
+        if isinstance(op, For) and (span := bounds(op.upper - op.lower)[1]) > 0:
+            inner = span / max(bounds(op.step)[0], 1) * max(inner, 1)
+        total += inner
+    return total
 
 
 def _while(w: Writer, op: While) -> None:
