@@ -137,7 +137,7 @@ class Contest(ExitStack):
         allowed = row.tolerance
         if row.original and first:
             allowed = 1.1 * result.errors[first]
-        for label, error in result.errors.items():
-            if error > allowed:
-                result.fail(label, f"wrong result: error {error:.1e}, allowed {allowed:.1e}")
+        for label, gap in result.errors.items():
+            if gap > allowed:
+                result.fail(label, f"wrong result: error {gap:.1e}, allowed {allowed:.1e}")
         return [label for label in samples if label not in result.failures]

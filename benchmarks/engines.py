@@ -167,9 +167,10 @@ def _torch_call(function: Callable[..., Any], workload: Workload) -> Call:
     import torch
 
     inputs = list(workload.inputs().values())
-    wrap, unwrap = torch.from_numpy, torch.Tensor.numpy
+    wrap: Callable[[Array], Any] = torch.from_numpy
+    unwrap: Callable[[Any], Array] = torch.Tensor.numpy
     if inputs[0].dtype == ml_dtypes.bfloat16:
-        wrap, unwrap = to_torch, lambda x: x.view(torch.int16).numpy().view(ml_dtypes.bfloat16)  # type: ignore[assignment]
+        wrap, unwrap = to_torch, lambda x: x.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
     return lambda: [unwrap(result) for result in _as_tuple(function(*map(wrap, inputs)))]
 
 

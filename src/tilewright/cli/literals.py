@@ -77,7 +77,8 @@ def _number(word: str, dtype: np.dtype[Any]) -> float:
     elif dtype == np.bool_:
         fits = number in (0, 1)
     else:
-        fits = ml_dtypes.iinfo(dtype).min <= number <= ml_dtypes.iinfo(dtype).max
+        bounds = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+        fits = bounds.min <= number <= bounds.max
     if not fits:
         raise InputError(f"{word} is out of the range of {type_name(dtype)}")
     return number

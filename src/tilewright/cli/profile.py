@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from tilewright.profiling.profile import KernelProfile, Profile
     from tilewright.profiling.trace import Trace
 
-MANY_CORES = (16, 64)
-
 
 def profile(
     model: options.ModelPath,
@@ -98,7 +96,7 @@ def _as_json(result: "Profile", inputs: dict[str, str]) -> dict[str, Any]:
         "median_ms": result.seconds * 1e3,
         "share_of_limit": result.share_of_limit,
         "limits": asdict(result.limits),
-        "speed_up_on_cores": {cores: result.speed_up_on(cores) for cores in MANY_CORES},
+        "speed_up_on_cores": result.speed_ups(),
         "kernels": [
             {
                 "name": kernel.name,
@@ -123,8 +121,7 @@ def _print_table(result: "Profile", count: int) -> None:
     limits, total = result.limits, result.kernel_seconds
     share = f", {result.share_of_limit:.0%} of the limit" if result.share_of_limit else ""
     print(f"{duration(result.seconds)} a run{share}. {limits}")
-    if result.speed_up_on(1):
-        gains = (f"{result.speed_up_on(cores):.1f}× on {cores} cores" for cores in MANY_CORES)
+    if gains := [f"{gain:.1f}× on {cores} cores" for cores, gain in result.speed_ups().items()]:
         print(f"The workgroups allow {' and '.join(gains)}.")
     print(
         f"\n{'time':>9} {'share':>6} {'calls':>5} {'GFLOP/s':>7} {'GB/s':>6} {'limit':>5}  kernel"

@@ -88,7 +88,7 @@ def by_name(arrays: Mapping[int, Array], specs: Sequence[TensorSpec]) -> dict[st
 
 
 def make_up(given: Mapping[int, Array], specs: Sequence[TensorSpec]) -> list[Array]:
-    """All the inputs. Floats are seeded normal values. Integers are 1, which suits ids and masks."""
+    """All the inputs. Floats are seeded normal values, and integers are 1, for ids and masks."""
     sizes = {
         name: size
         for position, array in given.items()

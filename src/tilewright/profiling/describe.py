@@ -8,7 +8,7 @@ from tilewright.ir import dims
 from tilewright.ir.core import Op
 from tilewright.ir.dims import Dim
 from tilewright.ir.kernel import Kernel, StageSchedule
-from tilewright.ir.maps import identity
+from tilewright.ir.maps import identity, loops_in
 from tilewright.ir.tensor import Generic
 from tilewright.profiling.work import Sizes, arithmetic, stages_of
 from tilewright.transforms.contraction import find_contraction
@@ -22,7 +22,7 @@ def summarize(op: Op, sizes: Sizes) -> str:
     stages = stages_of(op)
     if not stages:
         return f"{type(op).__name__.lower()} {_shape(op.operands[0].shape, sizes)}"
-    others = f" +{len(stages) - 1}" if len(stages) > 1 else ""
+    others = f" + {len(stages) - 1} fused" if len(stages) > 1 else ""
     return _summarize_stage(stages[_heaviest(op, sizes)], sizes) + others
 
 
@@ -80,7 +80,10 @@ def _summarize_stage(stage: Generic, sizes: Sizes) -> str:
 
     found = find_contraction(stage)
     if found and (found.windowed or (found.m and found.n) or found.multiply_add):
-        kind = "conv" if found.windowed else "matmul" if found.multiply_add else "contraction"
+        # Attention's heads also share an axis with a reduction, but they are a batch.
+        mixed = [loops_in(index) for indices in stage.input_maps for index in indices or ()]
+        slides = any(loops & stage.reductions and loops & set(found.m) for loops in mixed)
+        kind = "conv" if slides else "matmul" if found.multiply_add else "contraction"
         batch = [size(found.batch)] * (size(found.batch) != 1)
         return f"{kind} {_shape([*batch, size(found.m), size(found.k), size(found.n)], sizes)}"
     if stage.reductions:

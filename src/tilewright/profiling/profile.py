@@ -20,6 +20,7 @@ from tilewright.runtime.model import KernelTime, Model
 
 BATCHES = 5
 MOST_RUNS = 10_000
+MANY_CORES = (16, 64)
 NEAR_LIMIT = 0.7
 BRIEF_SECONDS = 3e-6
 
@@ -99,15 +100,15 @@ class Profile:
     def share_of_limit(self) -> float | None:
         return sum(kernel.least_seconds for kernel in self.kernels) / self.seconds or None
 
-    def speed_up_on(self, cores: int) -> float | None:
-        """Over one core, as far as the workgroups allow. It assumes bandwidth to match."""
-        alone = spread = 0.0
-        for kernel in self.kernels:
-            if kernel.workgroups:
-                each = kernel.seconds / math.ceil(kernel.workgroups / self.limits.threads)
-                alone += each * kernel.workgroups
-                spread += each * math.ceil(kernel.workgroups / cores)
-        return alone / spread if spread else None
+    def speed_ups(self) -> dict[int, float]:
+        """What the workgroups allow on many cores, over one. It assumes bandwidth to match."""
+        pieces = [(k.seconds, k.workgroups) for k in self.kernels if k.workgroups]
+
+        def time_on(cores: int) -> float:
+            threads = self.limits.threads
+            return sum(t * math.ceil(n / cores) / math.ceil(n / threads) for t, n in pieces)
+
+        return {cores: time_on(1) / time_on(cores) for cores in MANY_CORES if pieces}
 
     def by_node(self) -> list[tuple[str, float, list[KernelProfile]]]:
         """Nodes that share a kernel cannot be timed apart, so each has the whole kernel's time."""

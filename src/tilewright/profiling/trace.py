@@ -1,6 +1,5 @@
 """Compiles a model, and keeps what a profile needs to know about how that went."""
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from tilewright.api.importing import import_module
 from tilewright.api.request import Request
 from tilewright.codegen.driver.outline import OUTLINED, kernels_of
 from tilewright.codegen.link import assembly
+from tilewright.codegen.llvm import emit_llvm
 from tilewright.ir.builder import build_block
 from tilewright.ir.clone import clone
 from tilewright.ir.control import Call
@@ -21,7 +21,7 @@ from tilewright.ir.rewrite import Remark
 from tilewright.runtime import abi
 from tilewright.runtime.model import Model
 
-_TIDYING = frozenset({"canonicalize", "cse"})
+_TIDYING = frozenset({"canonicalize", "cse", "fold-unit-dims"})
 _EXPLAINED = pipeline.OPTIONAL - _TIDYING
 
 
@@ -65,11 +65,16 @@ class Trace:
         self._remarks.clear()
         self._forms = forms
 
-    def notes(self, op: Op) -> list[Note]:
-        """What the transforms did with the nodes of a kernel. One that applied is not declined."""
-        notes = dict.fromkeys(note for place in op.origin for note in self._notes[place])
-        kept = [note for note in notes if not note.declined or Note(note.transform) not in notes]
-        return sorted(kept, key=lambda note: note.declined is not None)
+    def notes(self, op: Op) -> dict[Note, list[Location]]:
+        """What each transform did, and to which of the kernel's nodes. Those applied come first."""
+        places: dict[Note, list[Location]] = defaultdict(list)
+        for place in op.origin:
+            notes = dict.fromkeys(self._notes[place])
+            for note in notes:
+                # A node is several ops, and a transform that took one has declined the others.
+                if not note.declined or Note(note.transform) not in notes:
+                    places[note].append(place)
+        return dict(sorted(places.items(), key=lambda item: item[0].declined is not None))
 
     @cached_property
     def functions(self) -> dict[Op, Function]:
@@ -90,18 +95,8 @@ class Trace:
         return mlir.print_module(Module((function,)), locations=False)
 
     def assembly(self, op: Op) -> str:
-        return "\n".join(self._assembly[self.functions[op].name])
-
-    @cached_property
-    def _assembly(self) -> dict[str, list[str]]:
-        """The instructions and labels of each function, with those of its parallel tasks."""
-        lines: dict[str, list[str]] = defaultdict(list)
-        name = ""
-        for line in assembly(self._build.llvm, self._build.options.target).splitlines():
-            if start := re.match(r"(?:\.L)?([a-z]+[0-9]+)(?![0-9])[\w.$]*:", line):
-                name = start[1]
-            if line.startswith(".Lfunc_end"):
-                name = ""
-            if not line.startswith("\t."):
-                lines[name].append(line)
-        return lines
+        """Its labels and instructions, with those of its parallel tasks."""
+        lowered, target = self._build.lowered, self._build.options.target
+        functions = tuple(replace(f, public=f is self.functions[op]) for f in lowered.functions)
+        text = assembly(emit_llvm(replace(lowered, functions=functions), target), target)
+        return "\n".join(x for x in text.splitlines() if x and not x.startswith(("\t.", ".LCPI")))

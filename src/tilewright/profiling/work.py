@@ -70,12 +70,23 @@ def measure_work(op: Op, sizes: Sizes) -> Work | None:
 
 
 def arithmetic(stage: Generic) -> int:
-    """For each point."""
+    """For each point, without what is computed from constants and positions alone."""
     contraction = find_contraction(stage)
     if contraction and contraction.multiply_add:
         return 2
-    ops = tuple(op for op in stage.body.ops if isinstance(op, Arith | Compare))
-    return body_cost(Block((), ops, ()))
+    needs: dict[Value, frozenset[Op]] = dict.fromkeys(stage.body.arguments, frozenset())
+    for op in stage.body.ops:
+        sources = [needs[operand] for operand in op.operands if operand in needs]
+        if not sources:
+            continue
+        if isinstance(op, Arith) and op.name == "select" and op.operands[0] not in needs:
+            # Once its loop is unrolled, a choice by position computes only one side.
+            needed = max(sources, key=len)
+        else:
+            needed = frozenset[Op]([op] if isinstance(op, Arith | Compare) else ()).union(*sources)
+        needs.update(dict.fromkeys(op.results, needed))
+    ops = frozenset[Op]().union(*(needs.get(result, ()) for result in stage.body.results))
+    return body_cost(Block((), tuple(ops), ()))
 
 
 def _count(shape: Sequence[Dim], sizes: Sizes) -> int:
