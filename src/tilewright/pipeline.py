@@ -19,6 +19,7 @@ from tilewright.codegen.tile_reductions import tile_reductions
 from tilewright.codegen.vectorize import vectorize
 from tilewright.cost.grouping import should_join
 from tilewright.cost.layouts import PAD_FACTOR, LayoutPolicy
+from tilewright.cost.precision import fixed_side
 from tilewright.cost.splits import split_ratio
 from tilewright.cost.winograd import winograd_tile
 from tilewright.cost.workgroups import choose_schedule
@@ -35,6 +36,7 @@ from tilewright.transforms.prepare import hoist_prepare
 from tilewright.transforms.propagate_layout import no_worse, propagate_layout
 from tilewright.transforms.reciprocals import use_reciprocals
 from tilewright.transforms.reshapes import propagate_reshapes
+from tilewright.transforms.scaled_integers import scale_to_integers
 from tilewright.transforms.scales import fold_scales
 from tilewright.transforms.set_encoding import fixed_padding, set_encoding
 from tilewright.transforms.split_reduction import split_reduction
@@ -53,6 +55,12 @@ class Options:
 
 
 Pass: TypeAlias = Callable[[Module, Options], Module]
+
+
+def _scale_to_integers(module: Module, options: Options) -> Module:
+    if options.precision != "high":
+        return module
+    return scale_to_integers(module, partial(fixed_side, options.target), options.remarks)
 
 
 def _form_kernels(module: Module, options: Options) -> Module:
@@ -82,6 +90,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
         ("fuse", lambda m, _: fuse_elementwise(m, reductions_only=True)),
         ("split-reduction", lambda m, o: split_reduction(m, split_ratio, o.remarks)),
         ("winograd", lambda m, o: winograd(m, partial(winograd_tile, o.target), o.remarks)),
+        ("scale-to-integers", _scale_to_integers),
     ],
     "layout": [
         (

@@ -55,29 +55,54 @@ def _distribute(b: Builder, nests: Nests, schedule: Schedule) -> None:
         tiles = dims.ceildiv(axis.extent, tile)
         coordinate = Symbol("g", 0, max(dims.bounds(tiles)[1] - 1, 0))
         body.bind(body.dim(index // count % tiles), coordinate)
-        size = tile
-        if dims.divide_exactly(axis.extent, tile) is None:
-            rest = dims.minimum(tile, axis.extent - coordinate * tile)
-            size = body.bind(body.dim(rest), Symbol("size", 1, dims.bounds(tile)[1]))
-        windows[axis] = Window(coordinate * tile, size, dims.minimum(tile, axis.extent))
+        windows[axis] = _window(body, Window(0, axis.extent, axis.extent), coordinate, tile)
         count *= tiles
-    storage = Storage(nests, windows)
-    absorbed = False
-    for position, (stage, plan) in enumerate(zip(nests.stages, schedule.stages, strict=True)):
-        if absorbed:
-            absorbed = False
-            continue
-        absorbed = plan.epilogue
-        last = nests.stages[position + absorbed].op
-        for result in last.results:
-            if nests.is_scratch(result):
-                storage.allocate(body, result)
-        body.origin = stage.op.origin
-        if is_regular(stage.op):
-            _Nest(storage, stage, plan, windows).emit(body, last if absorbed else None)
-        else:
-            _update_in_place(body, storage, stage)
+    storage = Storage(nests)
+    runs = [
+        (stage, plan, nests.stages[n + 1].op if plan.epilogue else None)
+        for n, (stage, plan) in enumerate(zip(nests.stages, schedule.stages, strict=True))
+        if n == 0 or not schedule.stages[n - 1].epilogue
+    ]
+    if schedule.strip == 0:
+        _emit_stages(body, nests, storage, runs, windows)
+    else:
+        axis = nests.shared[schedule.grid[-1]]
+
+        def strip(inner: Builder, number: Dim) -> Sequence[Value]:
+            part = {**windows, axis: _window(inner, windows[axis], number, schedule.strip)}
+            _emit_stages(inner, nests, storage, [r for r in runs if axis in r[0].axes], part)
+            return ()
+
+        _emit_stages(body, nests, storage, [r for r in runs if axis not in r[0].axes], windows)
+        body.loop(0, dims.ceildiv(windows[axis].size, schedule.strip), (), strip)
     b.emit(Forall, (), (), index, worker, count, schedule.threaded, body.finish((), ()))
+
+
+def _window(b: Builder, whole: Window, number: Dim, tile: Dim) -> Window:
+    """Part `number` of a window that is cut into tiles."""
+    size = tile
+    if dims.divide_exactly(whole.size, tile) is None:
+        rest = dims.minimum(tile, whole.size - number * tile)
+        size = b.bind(b.dim(rest), Symbol("size", 1, dims.bounds(tile)[1]))
+    return Window(whole.start + number * tile, size, dims.minimum(tile, whole.limit))
+
+
+def _emit_stages(
+    b: Builder,
+    nests: Nests,
+    storage: Storage,
+    runs: Sequence[tuple[Stage, StageSchedule, Generic | None]],
+    windows: Mapping[Axis, Window],
+) -> None:
+    for stage, plan, epilogue in runs:
+        b.origin = stage.op.origin
+        for result in (epilogue or stage.op).results:
+            if nests.is_scratch(result):
+                storage.allocate(b, result, windows)
+        if is_regular(stage.op):
+            _Nest(storage, stage, plan, windows).emit(b, epilogue)
+        else:
+            _update_in_place(b, storage, stage)
 
 
 class _Nest:

@@ -13,9 +13,11 @@ from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.kernel import Kernel
 from tilewright.ir.maps import Map, compose, identity
-from tilewright.ir.scalar import DimValue
+from tilewright.ir.scalar import Cast, DimValue
 from tilewright.ir.tensor import Generic, Insert
+from tilewright.ir.types import I8, I16, I32
 from tilewright.transforms.combiner import Combiner, find_combiner
+from tilewright.transforms.contraction import find_contraction
 from tilewright.transforms.fuse.kernels import is_regular
 
 
@@ -54,6 +56,8 @@ class Stage:
     point: Map
     """Each of the generic's own loops, in terms of `axes`."""
     combiner: Combiner | None
+    word: int = 1
+    """How many narrow elements of each input one step of the reduction takes, as one `i32`."""
 
     @property
     def reorderable(self) -> bool:
@@ -81,7 +85,11 @@ class Nests:
         """The tensors that `op` reads through a map, then those that it writes."""
         pairs = [(v, m, False) for v, m in zip(op.inputs, op.input_maps, strict=True) if m]
         pairs += [(v, m, True) for v, m in zip(op.results, op.result_maps, strict=True)]
-        return [Access(v, self.offset(v, compose(m, point)), written) for v, m, written in pairs]
+        word = next(stage.word for stage in self.stages if stage.op is op)
+        return [
+            Access(v, self.offset(v, compose(m, point)) // (1 if written else word), written)
+            for v, m, written in pairs
+        ]
 
     def is_scratch(self, value: Value) -> bool:
         """Whether `value` only passes from one stage to others."""
@@ -116,11 +124,44 @@ def find_nests(kernel: Kernel) -> Nests:
                 axes[loop] = shared.setdefault(position, axes[loop])
         point = tuple(0 if axis.extent == 1 else axis.index for axis in axes)
         combiner = find_combiner(op) if regular and op.reductions else None
-        stages.append(Stage(op, _not_unit(axes), point, combiner))
+        stages.append(_in_words(Stage(op, _not_unit(axes), point, combiner)))
     nests = Nests(kernel, _not_unit(shared[g] for g in sorted(shared)), tuple(stages))
     while pair := _mergeable(nests):
         nests = _merge(nests, *pair)
     return nests
+
+
+def _in_words(stage: Stage) -> Stage:
+    """Step a word at a time along a reduction that is contiguous in both narrow inputs."""
+    op, word = stage.op, dot_width(stage.op)
+    if word == 1 or not is_regular(op):
+        return stage
+    offsets = [
+        linearize(compose(m or (), stage.point), v.shape)
+        for v, m in zip(op.inputs, op.maps, strict=False)
+    ]
+    for axis in stage.axes:
+        if not axis.reduction or (steps := dims.divide_exactly(axis.extent, word)) is None:
+            continue
+        words, part = new_axis(steps, True), Symbol("part", 0, word - 1)
+        first: Dim = 0 if steps == 1 else words.index * word
+        starts = [dims.substitute(offset, {axis.index: first + part}) - part for offset in offsets]
+        if all(part not in dims.symbols_of(s) and s % word == 0 for s in starts):
+            point = tuple(dims.substitute(index, {axis.index: first}) for index in stage.point)
+            axes = _not_unit(words if other == axis else other for other in stage.axes)
+            return Stage(op, axes, point, stage.combiner, word)
+    return stage
+
+
+def dot_width(op: Generic) -> int:
+    """How many products one lane of a dot instruction would add, or 1 if none applies."""
+    contraction = find_contraction(op)
+    if contraction is None or not contraction.multiply_add or op.result.element is not I32:
+        return 1
+    left, right = (value.element for value in op.inputs)
+    # Each input is extended once, straight to the result's type.
+    direct = sum(isinstance(inner, Cast) for inner in op.body.ops) == 2
+    return I32.bits // left.bits if direct and left is right and left in (I8, I16) else 1
 
 
 def new_axis(extent: Dim, reduction: bool = False) -> Axis:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.codegen.stages import Axis, Nests, linearize
+from tilewright.codegen.stages import Axis, Nests, Stage, linearize
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.clone import clone
@@ -28,8 +28,8 @@ class Window:
 class Storage:
     """Offsets are in terms of the stages' axes, which count from the start of the whole loop."""
 
-    def __init__(self, nests: Nests, windows: Mapping[Axis, Window]) -> None:
-        self._nests, self._windows = nests, windows
+    def __init__(self, nests: Nests) -> None:
+        self._nests = nests
         body, operands = nests.kernel.body, nests.kernel.operands
         self._buffers = dict(zip((*body.arguments, *body.results), operands, strict=True))
         for op in reversed(body.ops):
@@ -38,17 +38,49 @@ class Storage:
                 self._buffers[source] = self._buffers[op.result]
                 if isinstance(into.op, Insert):
                     self._buffers[into] = self._buffers[op.result]
-        self._tiled_axes: dict[Value, list[Axis | None]] = {}
+        self._tiles: dict[Value, list[tuple[Axis, Window] | None]] = {}
+        self._allocated: list[tuple[Value, Builder]] = []
 
-    def allocate(self, b: Builder, value: Value) -> None:
-        """Make room for one workgroup's tile of a value that passes between stages."""
+    def allocate(self, b: Builder, value: Value, windows: Mapping[Axis, Window]) -> None:
+        """Make room for one tile of a value that passes between stages."""
         stage = next(stage for stage in self._nests.stages if stage.op is value.op)
-        self._tiled_axes[value] = [
-            next((axis for axis in self._windows if axis.index in dims.symbols_of(index)), None)
+        self._tiles[value] = [
+            next(
+                (pair for pair in windows.items() if pair[0].index in dims.symbols_of(index)), None
+            )
             for index in compose(stage.op.result_maps[value.position], stage.point)
         ]
-        size = dims.product(size for _, size in self._tile_of(value, value.shape))
-        self._buffers[value] = b.value(Alloc, (), BufferType(value.element), size, "arena")
+        spent = next(
+            (old for old, at in self._allocated if at is b and self._replaces(stage, value, old)),
+            None,
+        )
+        if spent is None:
+            size = dims.product(size for _, size in self._tile_of(value, value.shape))
+            self._buffers[value] = b.value(Alloc, (), BufferType(value.element), size, "arena")
+        else:
+            self._allocated.remove((spent, b))
+            self._buffers[value] = self._buffers[spent]
+        self._allocated.append((value, b))
+
+    def _replaces(self, stage: Stage, new: Value, old: Value) -> bool:
+        """Whether `stage` is the last to read `old`, each element just before it writes `new`'s."""
+        op, stages = stage.op, self._nests.stages
+        reads = {
+            indices for value, indices in zip(op.operands, op.maps, strict=True) if value is old
+        }
+        later = list(stages[stages.index(stage) + 1 :])
+        # An epilogue runs while its reduction is still reading.
+        later += [
+            s
+            for s in stages
+            if any(r in op.inputs and r not in self._buffers for r in s.op.results)
+        ]
+        return (
+            reads == {op.result_maps[new.position]}
+            and (new.type, self._tiles[new]) == (old.type, self._tiles[old])
+            and not op.reductions
+            and not any(old in other.op.operands for other in later)
+        )
 
     def read(
         self, b: Builder, value: Value, indices: Sequence[Dim], at: Mapping[Symbol, Dim]
@@ -81,7 +113,7 @@ class Storage:
         return self._buffers[value]
 
     def offset(self, value: Value, indices: Sequence[Dim], at: Mapping[Symbol, Dim]) -> Dim:
-        if value not in self._tiled_axes:
+        if value not in self._tiles:
             return dims.substitute(self._nests.offset(value, indices), at)
         tile = self._tile_of(value, indices)
         return dims.substitute(linearize([i for i, _ in tile], [n for _, n in tile]), at)
@@ -89,11 +121,12 @@ class Storage:
     def _tile_of(self, value: Value, indices: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
         """Index and size of each axis of a scratch tile. Axes of merged loops become one."""
         tile: dict[object, tuple[Dim, Dim]] = {}
-        for position, axis in enumerate(self._tiled_axes[value]):
-            if axis is None:
+        for position, tiled in enumerate(self._tiles[value]):
+            if tiled is None:
                 tile[position] = indices[position], value.shape[position]
             else:
-                tile[axis] = axis.index - self._windows[axis].start, self._windows[axis].limit
+                axis, window = tiled
+                tile[axis] = axis.index - window.start, window.limit
         return list(tile.values())
 
 

@@ -23,7 +23,7 @@ from tilewright.ir.rewrite import Rewrite, Rewriter, rewrite, rewrite_block
 
 Values: TypeAlias = Sequence[Value]
 Step: TypeAlias = Callable[[Builder, Dim, Values], Values]
-_DYNAMIC_LEVELS = 2
+_DYNAMIC_LEVELS = 3
 """How many levels of blocks a sum of unknown length gets."""
 
 

@@ -2,7 +2,7 @@
 
 from tilewright.ir import dims
 from tilewright.ir.dims import Dim
-from tilewright.ir.maps import loops_in
+from tilewright.ir.maps import LOOPS, loops_in
 from tilewright.ir.tensor import Generic
 from tilewright.targets import Target
 from tilewright.transforms.fuse.kernels import Group, SharedLoop
@@ -64,7 +64,9 @@ def _parts(group: Group) -> int:
     )
     parts = 1
     for loop in group.shared:
-        along_rows = largest is not None and loop.get(largest[2]) in loops_in(largest[3][-1])
+        along_rows = False
+        if largest is not None and largest[2] in loop:
+            along_rows = dims.coefficient(largest[3][-1], LOOPS[loop[largest[2]]]) == 1
         parts *= -(-estimate(_extent(loop)) // (ROW_RUN if along_rows else 1))
     return parts
 

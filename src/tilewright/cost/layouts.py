@@ -8,10 +8,12 @@ their activations with channels last, which makes each of them a matmul over pix
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tilewright.codegen.dots import has_vnni
+from tilewright.codegen.stages import dot_width
 from tilewright.cost.registers import register_tile
 from tilewright.ir import dims
 from tilewright.ir.core import Module, Value
-from tilewright.ir.maps import Map, loop_of, loops_in
+from tilewright.ir.maps import LOOPS, Map, loop_of, loops_in
 from tilewright.ir.scalar import Constant
 from tilewright.ir.tensor import Generic, Layout, Parameter
 from tilewright.targets import Target
@@ -55,7 +57,7 @@ class LayoutPolicy:
             channels = volume(
                 op.extents[k] for k in contraction.k if k in _plain_loops(maps[1 - side])
             )
-            if channels >= 8 or contraction.batch:
+            if channels >= 8 or contraction.batch or dot_width(op) > 1:
                 layouts[1 - side] = _sorted_by(maps[1 - side], groups)
         elif not columns:
             return None
@@ -64,10 +66,12 @@ class LayoutPolicy:
         depth = [(k,) for k in walk if k in contraction.k]
         if not columns or (contraction.windowed and self._narrow(op, columns[-1:], 4)):
             layouts[side] = _sorted_by(maps[side], (*depth, contraction.batch, columns))
-        else:
-            column = [loop for loop in _plain_loops(maps[2]) if loop in columns][-1]
-            outer = _sorted_by(maps[side], (contraction.batch, columns, *depth))
-            layouts[side] = self._panels(op, side, rows, column, outer) or layouts[side]
+            return Layouts(*layouts)
+        column = [loop for loop in _plain_loops(maps[2]) if loop in columns][-1]
+        outer = _sorted_by(maps[side], (contraction.batch, columns, *depth))
+        if panels := self._panels(op, side, rows, column, outer):
+            layouts[side] = panels
+            _interleave(op, maps, side, [k for (k,) in depth], layouts)
         return Layouts(*layouts)
 
     def _panel_side(self, op: Generic, contraction: Contraction, maps: Sequence[Map]) -> int:
@@ -98,9 +102,9 @@ class LayoutPolicy:
         lanes = self.target.lanes(op.result.element)
         height = dims.product(op.extents[loop] for loop in rows)
         vectors = dims.ceildiv(op.extents[column], lanes)
-        _, width = register_tile(height, vectors, self.target, spare_registers(op))
+        _, width = register_tile(height, vectors, self.target, spare_registers(op, self.target))
         if not is_weight(value):
-            contiguous = axes[0] == len(indices) - 1
+            contiguous = axes[0] == len(indices) - 1 and dot_width(op) == 1
             span = volume(op.extents[k] for k in op.reductions) * volume(value.shape[-1:])
             in_cache = span * value.element.bytes <= self.target.l2 // 8
             single = estimate(vectors) <= width
@@ -111,14 +115,35 @@ class LayoutPolicy:
         return Layout((axes[0],), (width * lanes,), outer.order)
 
 
-def spare_registers(op: Generic) -> int:
+def _interleave(
+    op: Generic, maps: Sequence[Map], side: int, depth: Sequence[int], layouts: list[Layout]
+) -> None:
+    """For dot instructions, keep a word's worth of the reduction together in both inputs."""
+    word = dot_width(op)
+    shared = [k for k in depth if all(k in _plain_loops(indices) for indices in maps[:2])]
+    if word == 1 or not shared:
+        return
+    for position in (side, 1 - side):
+        layout, axis = layouts[position], maps[position].index(LOOPS[shared[-1]])
+        in_place = (
+            position != side and layout.order[-1] == axis and op.extents[shared[-1]] % word == 0
+        )
+        if not in_place:
+            layouts[position] = Layout((*layout.axes, axis), (*layout.tiles, word), layout.order)
+
+
+def spare_registers(op: Generic, target: Target) -> int:
     """A multiply-add needs only the broadcast. Any other body has temporaries too."""
     contraction = find_contraction(op)
+    if (word := dot_width(op)) > 1:
+        assert contraction is not None
+        single = word == 2 or contraction.unsigned[0] != contraction.unsigned[1]
+        return 1 if single and has_vnni(target) else 2 if word == 2 else 6
     fused = contraction and contraction.multiply_add and op.result.element.is_float
     return 1 if fused else min(1 + body_cost(op.body), 6)
 
 
-def is_weight(value: Value, depth: int = 6) -> bool:
+def is_weight(value: Value, depth: int = 10) -> bool:
     """Whether `value` comes from parameters alone, so that packing it is done once."""
     op = value.op
     if op is None or isinstance(op, Parameter | Constant):

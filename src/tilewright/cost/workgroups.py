@@ -4,12 +4,14 @@ Nothing here depends on the number of threads, so neither do the results' bits.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from tilewright.codegen.stages import Axis, Nests
 from tilewright.cost.grouping import ROWS, SERIAL_WORK
 from tilewright.cost.nests import Choice, choose_nest
 from tilewright.ir import dims
+from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim
 from tilewright.ir.kernel import Schedule
 from tilewright.targets import CACHE_LINE, Target
@@ -30,13 +32,51 @@ def choose_schedule(target: Target, tile_reductions: bool, nests: Nests) -> Sche
     order = [axis for axis in main.parallel if axis in nests.shared]
     order = [axis for axis in nests.shared if axis not in order] + order
     total = dims.total(work(stage.op) for stage in nests.stages)
-    tiles = _grow(nests, running, main, order, total, target)
+    _agree_on_rows(running, main, target)
+    strip = _strip(nests, running, main, order, target)
+    tiles = _grow(nests, running, main, order, total, target, strip)
     return Schedule(
         workgroup=tuple(tiles[axis] for axis in nests.shared),
         grid=tuple(nests.shared.index(axis) for axis in order),
         stages=tuple(choice.freeze() for choice in choices),
         threaded=total // SERIAL_WORK,
+        strip=0 if not order or dims.at_most(tiles[order[-1]], strip) else strip,
     )
+
+
+def _agree_on_rows(running: Sequence[Choice], main: Choice, target: Target) -> None:
+    """Stages that follow each other over the same rows take them in tiles that nest."""
+    leader = max(
+        (c for c in running if c.rows is not None),
+        key=lambda c: estimate(work(c.stage.op)),
+        default=main,
+    )
+    rows = leader.rows
+    if rows is None:
+        return
+    height = leader.step(rows)
+    for choice in running:
+        if choice.vector != rows and choice.step(rows) > 1 and choice is not leader:
+            most = choice.step(rows)
+            if choice.rows == rows and choice.vector is not None:
+                most = max(
+                    most, min(height, (target.registers - 2) // choice.unroll[choice.vector] - 1)
+                )
+            choice.unroll[rows] = max(n for n in range(1, most + 1) if 2 * height % n == 0)
+
+
+def _strip(
+    nests: Nests, running: Sequence[Choice], main: Choice, order: Sequence[Axis], target: Target
+) -> int:
+    """As many rows as keep what passes between the stages in the first-level cache, or 0."""
+    if not order or any(choice.rows and choice.vector in nests.shared for choice in running):
+        return 0
+    sizes = {axis: _granule(axis, running, main) for axis in order}
+    _, scratch = _footprint(nests, running, order[-1], sizes)
+    if scratch == 0:
+        return 0
+    fitting = target.l1 // estimate(scratch) if isinstance(scratch, int) else 1
+    return sizes[order[-1]] * max(fitting, 1)
 
 
 def _granule(axis: Axis, running: Sequence[Choice], main: Choice) -> int:
@@ -56,6 +96,7 @@ def _grow(
     order: Sequence[Axis],
     total: Dim,
     target: Target,
+    strip: int,
 ) -> dict[Axis, Dim]:
     """From one granule of each loop, widen the innermost first, until work or scratch suffice."""
     tiles: dict[Axis, Dim] = {}
@@ -73,7 +114,7 @@ def _grow(
         count = dims.maximum(
             budget // dims.maximum(effort, 1), -(-_least(axis, nests, running, main) // granule)
         )
-        if scratch != 0:
+        if scratch != 0 and not (strip and axis == order[-1]):
             count = dims.maximum(dims.minimum(count, room // scratch), 1)
         if isinstance(axis.extent, int) and isinstance(count, int) and axis.extent:
             available = -(-axis.extent // granule)
@@ -81,6 +122,8 @@ def _grow(
         elif contracts and not isinstance(count, int) and all(c.rows != axis for c in running):
             count = 1
         tiles[axis] = granule * count
+        if strip and axis == order[-1] and isinstance(count, int) and granule * count > 2 * strip:
+            tiles[axis] = dims.round_up(granule * count, strip)
         del sizes[axis]
     return tiles
 
@@ -88,7 +131,7 @@ def _grow(
 def _footprint(
     nests: Nests, running: Sequence[Choice], axis: Axis, sizes: Mapping[Axis, int]
 ) -> tuple[Dim, Dim]:
-    """The work and the scratch bytes of a tile of `sizes`, in the stages that run over `axis`."""
+    """The work in a tile of `sizes` of the stages that run over `axis`, and the bytes they share."""
 
     def points(axes: Iterable[Axis]) -> Dim:
         return dims.product(
@@ -104,6 +147,13 @@ def _footprint(
         stage = nests.stages[nests.stages.index(choice.stage) + choice.epilogue]
         kept = sum(result.element.bytes for result in stage.op.results if nests.is_scratch(result))
         scratch += points(x for x in stage.axes if not x.reduction) * kept
+    readers: dict[Value, list[Dim]] = defaultdict(list)
+    for stage in (s for s in nests.stages if axis in s.axes):
+        for access in nests.accesses(stage.op, stage.point):
+            if access.value.op is None and access.uses(axis):
+                size = points(x for x in stage.axes if access.uses(x)) * access.value.element.bytes
+                readers[access.value].append(size)
+    scratch += dims.total(sizes[0] for sizes in readers.values() if len(sizes) > 1)
     return effort, scratch
 
 

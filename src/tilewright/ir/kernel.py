@@ -45,6 +45,9 @@ class Schedule:
     stages: tuple[StageSchedule, ...]
     threaded: Dim = 1
     """The workgroups stay on the calling thread unless this is positive."""
+    strip: Dim = 0
+    """How much of its innermost shared loop a workgroup takes through all the stages at a time,
+    or 0 for all of it. Stages that lack the loop run once, before the first strip."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

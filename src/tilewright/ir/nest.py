@@ -108,3 +108,11 @@ class Strided(Op):
     offset: Dim
     lane: Symbol
     count: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dot(Op):
+    """Operands: a total and two words, all `i32`. Adds the products of the words' narrow parts."""
+
+    bits: int
+    unsigned: tuple[bool, bool]

@@ -14,11 +14,11 @@ from dataclasses import replace
 from tilewright.ir.builder import Body, Builder
 from tilewright.ir.core import Module, Op, Value
 from tilewright.ir.maps import identity
-from tilewright.ir.rewrite import Rewrite, rewrite
+from tilewright.ir.rewrite import Rewrite, prune, rewrite
 from tilewright.ir.scalar import Arith, Constant
 from tilewright.ir.tensor import Generic
 from tilewright.ir.types import F32
-from tilewright.transforms.work import volume
+from tilewright.transforms.work import reuses_operands, volume
 
 LEAST_REUSE = 8
 _SCALE = 2.0**64
@@ -31,6 +31,8 @@ def use_reciprocals(module: Module) -> Module:
         match op.body.ops:
             case (Arith(name="divf", operands=(dividend, divisor)),) if divisor.element is F32:
                 position = op.body.arguments.index(divisor)
+            case (Constant() as constant, Arith(name="divf") as division):
+                return _by_constant(b, op, constant, division)
             case _:
                 return None
         if position >= op.input_count or dividend is divisor:
@@ -58,6 +60,21 @@ def use_reciprocals(module: Module) -> Module:
     return rewrite(module, rule)
 
 
+def _by_constant(b: Builder, op: Generic, constant: Constant, division: Arith) -> Rewrite:
+    """A contraction's result has no exact value to keep either."""
+    dividend, divisor = division.operands
+    scales = divisor is constant.result and divisor.element is F32 and dividend.op is None
+    if not scales or not 1 / _SCALE < abs(float(constant.value)) < _SCALE:
+        return None
+    if not _is_summed(op.operands[op.body.arguments.index(dividend)], contracted=True):
+        return None
+    body = Builder(op.origin)
+    body.append(constant)
+    product = body.arith("mulf", dividend, 1 / float(constant.value))
+    results = [product if result is division.result else result for result in op.body.results]
+    return b.append(replace(op, body=prune(body.finish(op.body.arguments, results))))
+
+
 def _factors(divisor: Value) -> Body:
     def of_root(b: Builder, x: Value) -> Value:
         return b.arith("divf", 1, x)
@@ -74,14 +91,15 @@ def _factors(divisor: Value) -> Body:
     return of_root if isinstance(last, Arith) and last.name == "sqrt" else of_any
 
 
-def _is_summed(value: Value, depth: int = 6) -> bool:
+def _is_summed(value: Value, contracted: bool = False, depth: int = 6) -> bool:
     op = value.op
     if not isinstance(op, Generic) or depth == 0:
         return False
     if op.reductions:
-        return any(isinstance(x, Arith) and x.name in ("addf", "fma") for x in op.body.ops)
+        sums = any(isinstance(x, Arith) and x.name in ("addf", "fma") for x in op.body.ops)
+        return sums and (reuses_operands(op) or not contracted)
     smooth = all(isinstance(x, Constant) or _is_smooth(x) for x in op.body.ops)
-    return smooth and any(_is_summed(source, depth - 1) for source in op.inputs)
+    return smooth and any(_is_summed(source, contracted, depth - 1) for source in op.inputs)
 
 
 def _is_smooth(op: Op) -> bool:

@@ -71,14 +71,13 @@ class Lanes:
             return self.constant(value.op.value, type_)
         return self.once(Broadcast, [value], type_)
 
-    def apply(self, kind: type[Op], operands: Sequence[Value], element: Scalar, name: str) -> Value:
-        """An `Arith`, a `Cast` or a `Compare`, as wide as its widest operand."""
+    def apply(
+        self, kind: type[Op], operands: Sequence[Value], element: Scalar, *attributes: Any
+    ) -> Value:
+        """An op that works lane by lane, as wide as its widest operand."""
         lanes = max(map(lanes_of, operands))
-        if lanes == 1:
-            return self.once(kind, operands, element, name)
-        return self.once(
-            kind, [self.widen(x, lanes) for x in operands], VectorType(lanes, element), name
-        )
+        type_ = element if lanes == 1 else VectorType(lanes, element)
+        return self.once(kind, [self.widen(x, lanes) for x in operands], type_, *attributes)
 
     def arith(self, name: str, *operands: Value) -> Value:
         return self.apply(Arith, operands, operands[-1].element, name)

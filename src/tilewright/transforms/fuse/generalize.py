@@ -9,7 +9,6 @@ A pad or a concat becomes inserts into one empty tensor. Each part is then compu
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.clone import clone
 from tilewright.ir.core import Module, Op, Value
@@ -32,6 +31,7 @@ from tilewright.ir.tensor import (
     Unpack,
     UnsetEncoding,
 )
+from tilewright.transforms.layouts import padded_axes, within
 
 PACKS = ("tilewright.packs", "unit")
 """Marks a copy that is made for its layout, which would be lost if a contraction absorbed it."""
@@ -143,22 +143,22 @@ def _border(b: Builder, op: Pad) -> Value:
 def _pack(b: Builder, op: Pack) -> Value:
     source, layout = op.operands[0], op.layout
     indices: list[Dim] = [LOOPS[layout.order.index(axis)] for axis in range(len(layout.order))]
-    whole = True
     for position, (axis, tile) in enumerate(zip(layout.axes, layout.tiles, strict=True)):
         indices[axis] = indices[axis] * tile + LOOPS[len(indices) + position]
-        whole &= dims.divide_exactly(source.shape[axis], tile) is not None
-    if whole:
-        _copy(b, source, op.result.shape, tuple(indices))
-    elif len(op.operands) == 1 and len(layout.order) - 1 not in layout.axes:
-        # Undefined padding may repeat the last row, so that rows can be loaded whole.
-        b.compute(op.result.shape, [(source, None)], lambda body, x: body.extract(x, indices))
-    else:
+    partial = padded_axes(source.shape, layout)
+
+    def padded(body: Builder, table: Value, padding: Value) -> Value:
+        if len(indices) - 1 in partial:
+            return body.extract(table, indices, padding)
+        # Rows past the end are read from the last one, unmasked, so that rows can load whole.
+        inside = within(body, [(indices[axis], source.shape[axis]) for axis in partial])
+        return body.select(inside, body.extract(table, indices), padding)
+
+    if partial:
         padding = op.operands[1] if len(op.operands) > 1 else b.constant(0, source.element)
-        b.compute(
-            op.result.shape,
-            [(source, None), (padding, ())],
-            lambda body, table, fallback: body.extract(table, indices, fallback),
-        )
+        b.compute(op.result.shape, [(source, None), (padding, ())], padded)
+    else:
+        _copy(b, source, op.result.shape, tuple(indices))
     copy = b.ops.pop()
     assert isinstance(copy, Generic)
     return b.append(replace(copy, attributes=(PACKS,)))[0]
