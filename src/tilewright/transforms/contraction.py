@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from tilewright.ir.builder import Builder
 from tilewright.ir.core import Value
-from tilewright.ir.maps import loop_of, loops_in
-from tilewright.ir.scalar import Arith, Cast
-from tilewright.ir.tensor import Generic
+from tilewright.ir.maps import identity, loop_of, loops_in
+from tilewright.ir.scalar import Arith, Cast, Constant
+from tilewright.ir.tensor import Fill, Generic
 
 _MULTIPLY = {"addf": "mulf", "addi": "muli", "ori": "andi"}
 
@@ -52,6 +53,25 @@ def find_contraction(op: Generic) -> Contraction | None:
         multiply_add=_is_multiply_add(op),
         unsigned=(_is_zero_extended(op, 0), _is_zero_extended(op, 1)),
     )
+
+
+def multiply_add(b: Builder, left: Value, right: Value, out: Value) -> Value:
+    """The body of a contraction. Narrow inputs are signed."""
+    kind = "f" if out.element.is_float else "i"
+    factors = (b.convert(x, out.element) for x in (left, right))
+    return b.arith("add" + kind, out, b.arith("mul" + kind, *factors))
+
+
+def is_zero(scalar: Value) -> bool:
+    return isinstance(scalar.op, Constant) and bool(scalar.op.value == 0)
+
+
+def add_initial(b: Builder, op: Generic, sums: Value) -> Value:
+    """The result of a contraction of floats, from what it gives when it starts at zero."""
+    if isinstance(start := op.inits[0].op, Fill) and is_zero(start.operands[0]):
+        return sums
+    terms = [(value, identity(len(sums.shape))) for value in (op.inits[0], sums)]
+    return b.compute(sums.shape, terms, lambda b, init, x: b.arith("addf", init, x))[0]
 
 
 def _is_multiply_add(op: Generic) -> bool:

@@ -16,10 +16,9 @@ from tilewright.ir.core import Module, Op, Value
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS, Map, as_projection, identity, loops_in, projection
 from tilewright.ir.rewrite import Declined, Remark, Rewrite, rewrite
-from tilewright.ir.scalar import Constant
-from tilewright.ir.tensor import Fill, Generic, Layout, Pad
+from tilewright.ir.tensor import Generic, Layout, Pad
 from tilewright.ir.types import F32, Array, TensorType
-from tilewright.transforms.contraction import find_contraction
+from tilewright.transforms.contraction import add_initial, find_contraction, is_zero, multiply_add
 from tilewright.transforms.layouts import pack, unpack
 
 TAPS = 3
@@ -149,7 +148,7 @@ def minimal_filtering(b: Builder, conv: Convolution, tile: int) -> Value:
         shape = [extents[loop] for loop in as_projection(result_map) or ()]
         inputs = [(x, image_map), (op.inputs[1 - conv.image], op.maps[1 - conv.image])]
         zeros = b.fill(shape, b.constant(0, F32))
-        return b.generic(inputs, [(zeros, result_map)], _multiply_add, extents)[0]
+        return b.generic(inputs, [(zeros, result_map)], multiply_add, extents)[0]
 
     sides = [extents[position] for position in conv.positions]
     shape = [*result_shape[:row], *sides, *result_shape[row + 2 :]]
@@ -157,10 +156,7 @@ def minimal_filtering(b: Builder, conv: Convolution, tile: int) -> Value:
     if shape != result_shape:
         y = b.slice(y, [0] * len(shape), result_shape)
     y = unpack(b, y, _transposing(op.result_maps[0], result_map), op.result.shape)
-    if isinstance(start := op.inits[0].op, Fill) and _is_zero(start.operands[0]):
-        return y
-    terms = [(value, identity(len(shape))) for value in (op.inits[0], y)]
-    return b.compute(y.shape, terms, lambda b, init, y: b.arith("addf", init, y))[0]
+    return add_initial(b, op, y)
 
 
 def _matrices(tile: int) -> tuple[Array, Array, Array]:
@@ -181,13 +177,9 @@ def _transposing(indices: Map, wanted: Map) -> Layout:
     return Layout((), (), tuple(indices.index(index) for index in wanted))
 
 
-def _is_zero(scalar: Value) -> bool:
-    return isinstance(scalar.op, Constant) and bool(scalar.op.value == 0)
-
-
 def _extend(b: Builder, x: Value, spare: Sequence[Dim]) -> Value:
     """`x` with zeros after it, in the same pad as those that it has already."""
-    if isinstance(pad := x.op, Pad) and _is_zero(pad.operands[1]):
+    if isinstance(pad := x.op, Pad) and is_zero(pad.operands[1]):
         high = [own + more for own, more in zip(pad.high, spare, strict=True)]
         return (
             x if tuple(high) == pad.high else b.pad(pad.operands[0], pad.operands[1], pad.low, high)
@@ -243,10 +235,6 @@ def _linear(b: Builder, factors: Sequence[float], elements: Sequence[Value]) -> 
     return total
 
 
-def _multiply_add(b: Builder, x: Value, y: Value, out: Value) -> Value:
-    return b.arith("addf", out, b.arith("mulf", x, y))
-
-
 def _transform_weights(b: Builder, conv: Convolution, matrix: Array, order: Map) -> Value:
     weights, indices = conv.op.inputs[1 - conv.image], conv.op.maps[1 - conv.image] or ()
     rank = len(indices)
@@ -258,7 +246,7 @@ def _transform_weights(b: Builder, conv: Convolution, matrix: Array, order: Map)
     return b.generic(
         inputs,
         [(b.fill(shape, b.constant(0, F32)), identity(rank))],
-        lambda b, row, column, x, out: _multiply_add(b, b.arith("mulf", row, column), x, out),
+        lambda b, row, column, x, out: multiply_add(b, b.arith("mulf", row, column), x, out),
     )[0]
 
 
@@ -277,7 +265,7 @@ def _multiply(b: Builder, conv: Convolution, v: Value, u: Value) -> Value:
             (u, (*LOOPS[:2], *groups, *channels, *features)),
         ],
         [(b.fill((*points, rows, *width), b.constant(0, F32)), (*LOOPS[:3], *groups, *features))],
-        _multiply_add,
+        multiply_add,
     )
     return b.reshape(product, (*points, *tiles, *width))
 
@@ -295,7 +283,7 @@ def _repair(
     (rows,) = b.generic(
         [(y, identity(len(y.shape)))],
         [(b.fill(y.shape[:kept], zero), identity(kept))],
-        lambda b, x, out: _multiply_add(b, x, b.constant(0, F32), out),
+        lambda b, x, out: multiply_add(b, x, b.constant(0, F32), out),
     )
     (total,) = b.generic(
         [(rows, identity(kept))],
