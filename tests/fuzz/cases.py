@@ -45,6 +45,8 @@ _WEIGHTS = {
     oddities.control_in_body: 1,
 }
 _STEPS = {step.__name__: step for step in _WEIGHTS}
+_OFF = {"winograd": 0.6}
+"""How often a pass is disabled, if not seldom."""
 _LARGEST = (1, 2, 3, 5, 9, 17, 33, 128, 5000)
 
 
@@ -68,14 +70,14 @@ def draw_case(seed):
         tuple((name, rng.getrandbits(20)) for name in ("source", *names)),
         target=rng.choice(["host", "host", "x86-64-v3", "x86-64-v2"]),
         threads=rng.choice([1, 2, 3]),
-        disabled=tuple(name for name in sorted(OPTIONAL) if rng.random() < 0.04),
+        disabled=tuple(name for name in sorted(OPTIONAL) if rng.random() < _OFF.get(name, 0.04)),
         shaken=tuple(x for x in ("caches", "splits", "tiles", "workgroups") if rng.random() < 0.2),
     )
 
 
 def build(case):
     """The module, its inputs for each run, and how many of its last results may round."""
-    d = Draft(case.seed, case.largest)
+    d = Draft(case.seed, case.largest, "winograd" not in case.disabled)
     for name, seed in case.steps:
         d.rng = random.Random(seed)
         for _ in range(3):

@@ -7,6 +7,8 @@ import signal
 import traceback
 from dataclasses import replace
 
+import numpy as np
+
 from tests.fuzz.cases import build
 from tests.support.guarded import guarded
 from tests.support.programs import assert_close
@@ -66,7 +68,9 @@ def check(case, blame=False):
         for inputs, wanted in zip(runs, expected, strict=True):
             found, exact = run(inputs), len(wanted) - inexact
             assert_close(found[:exact], wanted[:exact], rtol=0, atol=0)
-            assert_close(found[exact:], wanted[exact:], rtol=1e-4, atol=1e-4)
+            for rounded, true in zip(found[exact:], wanted[exact:], strict=True):
+                scale = np.abs(true[np.isfinite(true)]).max(initial=1)
+                assert_close([rounded], [true], rtol=0, atol=1e-4 * scale)
 
     def observe(name, module):
         try:

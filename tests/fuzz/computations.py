@@ -233,7 +233,10 @@ def convolution(d):
         weights.insert(d.rng.choice([0, len(weights)]), len(extents))
         extents.append(d.static_size())
     y = d.operand([extents[loop] for loop in weights], x.element)
-    return _contract(d, (x, indices), (y, projection(weights)), projection(result), extents)
+    items = _contract(d, (x, indices), (y, projection(weights)), projection(result), extents)
+    if d.convolutions_round and x.element.is_float:
+        d.inexact.append(items.pop().value)
+    return items
 
 
 def pooling(d):

@@ -56,7 +56,8 @@ class Item:
 
 
 class Draft:
-    def __init__(self, seed, largest):
+    def __init__(self, seed, largest, convolutions_round):
+        self.convolutions_round = convolutions_round
         self.b, self.largest, self.rng = Builder(), largest, random.Random(seed)
         self.items = {}
         self.used, self.inexact = set(), []

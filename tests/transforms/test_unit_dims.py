@@ -19,6 +19,14 @@ def test_reshapes_remain_only_at_the_edges():
     assert len(ops_of(result, Reshape)) == 2
 
 
+def test_a_partial_write_stays_partial():
+    def program(b, x, into):
+        i, j = LOOPS[:2]
+        return b.generic([(x, (i, j))], [(into, (i + j,))], lambda _, x, __: x)
+
+    check_pass(fold_unit_dims, build_module([tensor(3, 1), tensor(5)], program))
+
+
 def test_a_body_still_reads_the_right_loop():
     def program(b):
         return b.compute((1, 3, 1, 2), [], lambda b: b.dim(LOOPS[0] + 10 * LOOPS[1] + LOOPS[3]))

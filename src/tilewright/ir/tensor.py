@@ -16,7 +16,7 @@ class Generic(Op):
     loops, in order, `body` takes one element of each operand and yields the results' new elements.
     An input may also be a scalar, whose map is `()`, or a *table*, whose map is None: the body
     takes the whole tensor and reads it with `Extract`. Maps hold no symbols but the loops, and
-    stay in bounds.
+    stay in bounds. A result's axis that is indexed by a loop alone has that loop's extent.
     """
 
     extents: tuple[Dim, ...]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from tilewright.ir.core import Module, Op, Value
 from tilewright.ir.dims import Dim
-from tilewright.ir.maps import LOOPS, compose
+from tilewright.ir.maps import LOOPS, compose, loop_of
 from tilewright.ir.rewrite import Rewrite, Rewriter, rewrite
 from tilewright.ir.tensor import Concat, Generic, Insert, Pad, Reshape, Scan, Slice, Sort, TopK
 from tilewright.ir.types import TensorType
@@ -60,6 +60,10 @@ def _squeeze_generic(b: Rewriter, op: Generic) -> Sequence[Value] | None:
     if 1 not in op.extents and not any(1 in value.shape for value, m in pairs if m is not None):
         return None
     loops = _renumbered(op.extents)
+    # An index such as `i + j` may cover part of a result, but `i` alone must cover all of it.
+    written = (index for indices in op.result_maps for index in indices if loop_of(index) is None)
+    if any(loop_of(index) is not None for index in compose(tuple(written), loops)):
+        return None
     operands = [x if m is None else reshaped(b, x, _beside(x.shape, x.shape)) for x, m in pairs]
     kept = _beside(range(len(loops)), op.extents)
     squeezed = replace(
