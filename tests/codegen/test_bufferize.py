@@ -223,5 +223,6 @@ def test_a_size_that_overflows_or_cannot_be_allocated_is_an_error(temporary):
         with pytest.raises(tilewright.RunError, match="too large"):
             model(size)
     with pytest.raises(tilewright.RunError, match="out of memory"):
-        model(2**23 - 1)
+        # Just within the limit, and more than the address space holds.
+        model(5_930_000 if temporary else 2**23 - 1)
     assert model(2).sum() == (2 if temporary else 4)

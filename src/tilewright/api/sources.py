@@ -71,7 +71,7 @@ class Source:
             return None
 
 
-def open_source(source: object) -> Source:
+def open_source(source: Any) -> Source:
     if isinstance(source, str | os.PathLike):
         return _open_path(os.fsdecode(source))
     if isinstance(source, bytes | bytearray | memoryview):

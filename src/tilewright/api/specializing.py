@@ -31,6 +31,8 @@ def compile_or_defer(request: Request, threads: int | None) -> Model:
 class SpecializingModel(Model):
     """Compiles a variant for each combination of the values and shapes that the importer needs."""
 
+    _variants: dict[Hashable, Model]
+
     def __init__(self, request: Request, needs: Any, threads: int | None) -> None:
         self._request = replace(request, source=_snapshot(request.source), observe=None)
         self._reason = str(needs)
@@ -96,7 +98,7 @@ class SpecializingModel(Model):
 
     def _forget_calls(self) -> None:
         super()._forget_calls()
-        self._variants: dict[Hashable, Model] = {}
+        self._variants = {}
 
     def _run(self, arrays: tuple[Any, ...]) -> list[Array]:
         arrays = in_order(self._inputs, arrays)

@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tilewright.codegen.buffers import WORDS, load, repeat, store, when
+from tilewright.codegen.buffers import load, repeat, store, when
 from tilewright.codegen.rows.common import Workspace, apply, first_lanes, splat
 from tilewright.codegen.rows.sort import merge_sort, move
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Block, Value
 from tilewright.ir.dims import Dim, Symbol
-from tilewright.ir.driver import CallContext
 from tilewright.ir.memory import Shuffle
 from tilewright.ir.types import I1, I32, I64, INDEX, VectorType
 
@@ -71,7 +70,6 @@ class Candidates:
     positions: Value
     spares: Sequence[Value]
     count: Value
-    context: Value
 
     @property
     def warm_up(self) -> Dim:
@@ -92,7 +90,7 @@ class Candidates:
 
         def drop_losers(b: Builder) -> None:
             held = b.bind(count, Symbol("held"))
-            done = merge_sort(b, columns, self.spares, held, before, self.context)
+            done = merge_sort(b, columns, self.spares, held, before)
             repeat(b, 0, self.k, lambda b, i: move(b, done, i, columns, i))
             store(b, b.dim(self.k), self.count, 0)
 
@@ -113,12 +111,12 @@ def choose_selection(
             body, k, kept.part(b, worker), places.part(b, worker), lanes
         )
     spaces = [Workspace.of(b, dims.minimum(2 * k + block, length), e) for e in elements * 2]
-    counts, context = Workspace.of(b, 1, INDEX), b.value(CallContext, (), WORDS)
+    counts = Workspace.of(b, 1, INDEX)
 
     def start(b: Builder, worker: Dim) -> Selection:
         values, positions, *spares = (space.part(b, worker) for space in spaces)
         count = counts.part(b, worker)
         store(b, b.dim(0), count, 0)
-        return Candidates(body, k, values, positions, spares, count, context)
+        return Candidates(body, k, values, positions, spares, count)
 
     return start

@@ -12,10 +12,12 @@ from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Block, Value
 from tilewright.ir.dims import Dim
-from tilewright.ir.memory import LoadAt
+from tilewright.ir.memory import LoadAt, Prefetch
 from tilewright.ir.types import I32, INDEX, VectorType
 
 MAX_K = 16
+PREFETCH_AHEAD = 8
+"""Hardware prefetchers do not follow the long strides of a column."""
 
 Report = Callable[[Builder, Dim, Dim, Value, Value], None]
 """Takes a builder, a row, a rank, and the value and the position that have that rank."""
@@ -49,6 +51,8 @@ def emit_short_topk(
         offsets = load(b, starts, 0, lanes)
 
         def insert(filling: bool, b: Builder, position: Dim, *held: Value) -> Sequence[Value]:
+            if rows.inner != 1:
+                b.emit(Prefetch, (source,), (), rows.offset(first, position + PREFETCH_AHEAD), 1)
             if rows.inner % lanes == 0:
                 value = load(b, source, rows.offset(first, position), lanes)
             else:

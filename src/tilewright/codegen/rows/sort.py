@@ -3,16 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tilewright.codegen.buffers import WORDS, load, repeat, repeat_while, store
+from tilewright.codegen.buffers import load, repeat, repeat_while, store
 from tilewright.codegen.rows.common import Rows, Workspace, apply, for_each_row
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim, Symbol
-from tilewright.ir.driver import CallContext
 from tilewright.ir.tensor import Sort
 from tilewright.ir.types import INDEX
-from tilewright.runtime import abi
 
 Order: TypeAlias = Callable[[Builder, Sequence[Value], Sequence[Value]], Value]
 """Whether one item comes before another. An item is one element of each column."""
@@ -23,7 +21,6 @@ STEPS_PER_ITEM = 16
 def emit_sort(b: Builder, op: Sort, operands: Sequence[Value], results: Sequence[Value]) -> None:
     rows = Rows.along(op.operands[0].shape, op.axis)
     spaces = [Workspace.of(b, rows.length, column.element) for column in (*operands, *operands)]
-    context = b.value(CallContext, (), WORDS)
 
     def before(b: Builder, left: Sequence[Value], right: Sequence[Value]) -> Value:
         return apply(b, op.body, [x for pair in zip(left, right, strict=True) for x in pair])[0]
@@ -32,7 +29,7 @@ def emit_sort(b: Builder, op: Sort, operands: Sequence[Value], results: Sequence
         parts = [space.part(b, worker) for space in spaces]
         columns, spares = parts[: len(operands)], parts[len(operands) :]
         repeat(b, 0, rows.length, lambda b, i: move(b, operands, rows.offset(row, i), columns, i))
-        done = merge_sort(b, columns, spares, rows.length, before, context)
+        done = merge_sort(b, columns, spares, rows.length, before)
         repeat(b, 0, rows.length, lambda b, i: move(b, done, i, results, rows.offset(row, i)))
 
     for_each_row(b, rows.count, rows.length * STEPS_PER_ITEM, sort_row)
@@ -49,13 +46,11 @@ def merge_sort(
     spares: Sequence[Value],
     count: Dim,
     before: Order,
-    context: Value,
 ) -> Sequence[Value]:
     """Sort `count` items. Returns `columns` or `spares`, whichever ends up holding them."""
 
     def unfinished(b: Builder, width: Value, *_: Value) -> Value:
-        running = b.compare("eq", load(b, context, abi.Context.CANCEL.value), 0)
-        return b.arith("andi", b.compare("slt", width, b.dim(count)), running)
+        return b.compare("slt", width, b.dim(count))
 
     def sweep(b: Builder, width: Value, *buffers: Value) -> Sequence[Value]:
         sources, targets = buffers[: len(columns)], buffers[len(columns) :]
