@@ -90,7 +90,7 @@ class Build:
         parameters = list(parameters_of(self.scheduled["main"]).values())
         sizes = [_byte_count(op) for op in parameters]
         *offsets, total = accumulate((n + -n % abi.ALIGNMENT for n in sizes), initial=0)
-        bare = self._bare
+        bare = self.bare
         image = Block(total).array((total,), np.dtype(np.uint8))
         packed: dict[str, Array] = {}
         for op, offset, size in zip(parameters, offsets, sizes, strict=True):
@@ -125,7 +125,7 @@ class Build:
         return _interruptibly(lambda: compile_object(text, self.options.target))
 
     @lazy
-    def _bare(self) -> Artifact:
+    def bare(self) -> Artifact:
         """The artifact, but for its weights."""
         main, target = self.scheduled["main"], self.options.target
         return Artifact(
@@ -141,7 +141,7 @@ class Build:
         )
 
     @lazy
-    def _prepare(self) -> "Build":
+    def prepare(self) -> "Build":
         """`prepare` runs here and now, whatever CPU the model is for."""
         function = replace(self.scheduled["prepare"], name="main")
         options = replace(self.options, target=targets.host())
@@ -150,9 +150,9 @@ class Build:
     def _pack(
         self, places: Mapping[str, Array], weights: Mapping[str, Array], threads: int | None
     ) -> None:
-        build = self._prepare
+        build = self.prepare
         sources = [_contents(op, weights) for op in parameters_of(build.module["main"]).values()]
-        model = Model(build._bare, threads, sources)
+        model = Model(build.bare, threads, sources)
         model.run_into([places.get(spec.name) for spec in model.outputs])
 
 

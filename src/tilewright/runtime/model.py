@@ -115,6 +115,12 @@ class Model:
         """Write a .twm file. It appears whole or not at all."""
         write_artifact(self.artifact, path)
 
+    def with_weights(self, weights: Sequence[Array], threads: int | None = None) -> "Model":
+        """A model that shares this one's code, and reads these contiguous arrays in place."""
+        model = Model(self.artifact, threads, weights)
+        model._library = self.link()
+        return model
+
     def specialize(self, inputs: Sequence[Any]) -> "Model":
         """The compiled model that serves these inputs. It is this one, unless it compiles late."""
         return self

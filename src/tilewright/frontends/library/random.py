@@ -25,9 +25,11 @@ def _mix(x: Tensor) -> Tensor:
     return x ^ (x >> 31)
 
 
-def _draw(builder: Builder, shape: Sequence[Dim], shaped: Callable[[Tensor], Tensor]) -> Tensor:
-    """`shaped` turns 64 random bits into an element."""
-    seed = _mix(Tensor(builder, builder.value(Seed, (), I64), UINT64))
+def _draw(
+    builder: Builder, shape: Sequence[Dim], shaped: Callable[[Tensor], Tensor], seed: Tensor | None
+) -> Tensor:
+    """`shaped` turns 64 random bits into an element. Without a seed, each run draws its own."""
+    seed = _mix(Tensor(builder, builder.value(Seed, (), I64), UINT64) if seed is None else seed)
     position = dims.total(LOOPS[i] * dims.product(shape[i + 1 :]) for i in range(len(shape)))
 
     def body(inner: Builder, start: Tensor) -> Tensor:
@@ -43,12 +45,16 @@ def _unit(bits: Tensor, dtype: DType) -> Tensor:
     return (whole * 2.0**-digits).astype(dtype)
 
 
-def uniform(builder: Builder, shape: Sequence[Dim], dtype: DType) -> Tensor:
+def uniform(
+    builder: Builder, shape: Sequence[Dim], dtype: DType, seed: Tensor | None = None
+) -> Tensor:
     """From 0 up to, but not including, 1."""
-    return _draw(builder, shape, lambda bits: _unit(bits, dtype))
+    return _draw(builder, shape, lambda bits: _unit(bits, dtype), seed)
 
 
-def normal(builder: Builder, shape: Sequence[Dim], dtype: DType) -> Tensor:
+def normal(
+    builder: Builder, shape: Sequence[Dim], dtype: DType, seed: Tensor | None = None
+) -> Tensor:
     """Mean 0 and variance 1, by the Box-Muller transform."""
     wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
 
@@ -56,4 +62,4 @@ def normal(builder: Builder, shape: Sequence[Dim], dtype: DType) -> Tensor:
         radius = sqrt(-2 * log(1 - _unit(bits, wide)))
         return (radius * cos(2 * math.pi * _unit(_mix(bits), wide))).astype(dtype)
 
-    return _draw(builder, shape, gaussian)
+    return _draw(builder, shape, gaussian, seed)

@@ -1,0 +1,108 @@
+"""Takes Dynamo's graph through AOTAutograd, and compiles each graph that comes of that."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch._inductor.config as inductor
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import CompileContext, TracingContext
+from torch.fx import GraphModule, Node
+
+from tilewright.errors import InputError
+from tilewright.frontends.torch.decompositions import decompositions
+from tilewright.frontends.torch.importer import name_of
+from tilewright.frontends.torch.metadata import example, hint
+from tilewright.torch.partition import Partition
+from tilewright.torch.segment import Segment, Settings
+
+_LEAST_REUSE = 16
+"""Packing a weight, and then watching it, pays if each element takes part in this many products."""
+_PRODUCTS = {"aten.mm.default": -1, "aten.addmm.default": -1, "aten.convolution.default": 1}
+"""The axis of each op's result that runs over features."""
+
+_named: set[str] = set()
+
+
+class FallbackWarning(UserWarning):
+    """An op runs in PyTorch. The rest of its graph is compiled."""
+
+
+def backend(
+    graph: GraphModule,
+    example_inputs: Sequence[Any],
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """`mode` chooses between Inductor's trade-offs, and has no effect here."""
+    given = dict(options or {})
+    settings = Settings(
+        frozen=bool(given.pop("freezing", inductor.freezing)) and not torch.is_grad_enabled(),
+        precision="high" if _allows_tf32() else "highest",
+        cache=not torch.compiler.config.force_disable_caches,
+    )
+    eager_random = bool(given.pop("fallback_random", inductor.fallback_random))
+    if given:
+        raise InputError(f"unknown options {sorted(given)}: expected freezing or fallback_random")
+    compile_graph = partial(_compile_graph, settings, eager_random)
+    compiler: Any = aot_autograd(
+        fw_compiler=lambda forward, _: compile_graph(forward, ()),
+        inference_compiler=lambda whole, _: compile_graph(whole, _weights(whole, settings)),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions(),
+    )
+    compiled: Callable[..., Any] = compiler(graph, example_inputs)
+    return compiled
+
+
+def _allows_tf32() -> bool:
+    """`torch.set_float32_matmul_precision` sets this, and so does the newer interface."""
+    mkldnn: Any = torch.backends.mkldnn
+    return mkldnn.matmul.fp32_precision in ("tf32", "bf16")
+
+
+def _weights(graph: GraphModule, settings: Settings) -> set[Node]:
+    """The parameters and buffers that are worth packing. Any other is an input like the rest."""
+    context = TracingContext.try_get()
+    if context is None or context.fw_metadata is None:
+        return set()
+    if not settings.frozen and max(map(_reuse, graph.graph.nodes)) < _LEAST_REUSE:
+        return set()
+    facts, inputs = context.fw_metadata, graph.graph.find_nodes(op="placeholder")
+    return {inputs[i] for i in {*facts.static_input_indices} - {*facts.mutated_inp_runtime_indices}}
+
+
+def _reuse(node: Node) -> int:
+    if (axis := _PRODUCTS.get(name_of(node))) is None:
+        return 0
+    return hint(example(node).numel()) // max(hint(example(node).shape[axis]), 1)
+
+
+def _compile_graph(
+    settings: Settings, eager_random: bool, graph: GraphModule, weights: Collection[Node]
+) -> Callable[..., Any]:
+    """A rule may refuse the form that it meets, so the cut is made again until none does."""
+    refused: dict[Node, str] = {}
+    while True:
+        partition = Partition(graph, refused, eager_random)
+        segments = [Segment(part, weights, settings) for part in partition.parts]
+        found = {node: why for segment in segments for node, why in segment.refused.items()}
+        if not found:
+            break
+        refused |= found
+    _warn(refused.get(node, name_of(node)) for node in partition.missing)
+    return make_boxed_func(partition.assemble(segments).forward)
+
+
+def _warn(reasons: Iterable[str]) -> None:
+    """A function that compiles again, for other shapes, does not repeat itself."""
+    identity = CompileContext.current_compile_id()
+    repeated = _named if identity and identity.frame_compile_id else set()
+    if fresh := [reason for reason in dict.fromkeys(reasons) if reason not in repeated]:
+        _named.update(fresh)
+        message = f"Tilewright leaves these ops to PyTorch: {', '.join(fresh)}"
+        warnings.warn(message, FallbackWarning, stacklevel=2)

@@ -1,0 +1,81 @@
+"""Keeps the packed copies of a module's weights in step with the tensors that they come from."""
+
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from tilewright.api.weightless import Weightless
+from tilewright.frontends.torch.importer import Order
+from tilewright.frontends.torch.metadata import as_array
+from tilewright.ir.types import Array
+from tilewright.runtime.model import Model
+from tilewright.torch.checksum import Watch
+
+
+@dataclass(frozen=True, slots=True)
+class Weight:
+    name: str
+    order: Order
+
+    def view(self, tensor: torch.Tensor) -> Array:
+        array = as_array(tensor)
+        return array.transpose(self.order) if self.order else array
+
+
+@dataclass(frozen=True, slots=True)
+class _Binding:
+    model: Model
+    addresses: list[int]
+    watch: Watch
+    state: object
+    owners: list[weakref.ref[torch.Tensor]]
+
+
+class Bindings:
+    """Modules of one class share a graph, so each set of tensors has a binding while it lives."""
+
+    def __init__(self, code: Weightless, weights: Sequence[Weight], frozen: bool) -> None:
+        self._code, self._weights, self._frozen = code, weights, frozen
+        self._bound: dict[tuple[int, ...], _Binding] = {}
+
+    def model_for(self, tensors: Sequence[torch.Tensor]) -> Model:
+        key, threads = tuple(map(id, tensors)), torch.get_num_threads()
+        addresses = list(map(torch.Tensor.data_ptr, tensors))
+        binding = self._bound.get(key)
+        if (
+            binding is None
+            or binding.addresses != addresses
+            or binding.state != self._state(tensors, binding.watch, threads)
+        ):
+            del binding
+            self._bound.pop(key, None)  # The old copies go before the new ones come.
+            binding = self._bound[key] = self._bind(key, tensors, addresses, threads)
+        if binding.model.threads != threads:
+            binding.model.threads = threads
+        return binding.model
+
+    def _state(self, tensors: Sequence[torch.Tensor], watch: Watch, threads: int) -> object:
+        """A write through `.data` or NumPy leaves the version alone, so only the contents tell."""
+        if self._frozen:
+            return [0 if x.is_inference() else x._version for x in tensors]
+        return watch.checksums(threads)
+
+    def _bind(
+        self,
+        key: tuple[int, ...],
+        tensors: Sequence[torch.Tensor],
+        addresses: list[int],
+        threads: int,
+    ) -> _Binding:
+        arrays = {w.name: w.view(x) for w, x in zip(self._weights, tensors, strict=True)}
+        watch = Watch([arrays[name] for name in self._code.packed])
+        state, bindings = self._state(tensors, watch, threads), weakref.ref(self)
+
+        def forget(_: object) -> None:
+            if alive := bindings():
+                alive._bound.pop(key, None)
+
+        owners = [weakref.ref(x, forget) for x in tensors]
+        return _Binding(self._code.bind(arrays, threads), addresses, watch, state, owners)
