@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx.backend import base
 
 from tilewright import api
 from tilewright.errors import InputError, UnsupportedError
 from tilewright.frontends.onnx.signature import declare
 from tilewright.frontends.onnx.support import check_support
+from tilewright.ir.types import Array
 
+_IR_VERSION = 10
 _COMPILE_OPTIONS = frozenset(api.compile.__kwdefaults__ or ())
 
 
@@ -72,20 +74,29 @@ def run_node(
     if len(given) != len(names):
         raise InputError(f"the node takes {len(names)} inputs, but got {len(given)}")
     arrays = dict(zip(names, map(np.asarray, given), strict=True))
+    return run_model(model_of(node, arrays, {}, opset_version), arrays, device, **options)
+
+
+def model_of(
+    node: onnx.NodeProto,
+    inputs: Mapping[str, Array],
+    weights: Mapping[str, Array],
+    opset: int | None = None,
+) -> onnx.ModelProto:
+    """A model of one node, whose inputs have the types and shapes of these arrays."""
     graph = helper.make_graph(
         [node],
         node.op_type,
         [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in arrays.items()
+            for name, x in inputs.items()
         ],
         [helper.make_empty_tensor_value_info(name) for name in node.output if name],
+        [numpy_helper.from_array(array, name) for name, array in weights.items()],
     )
-    opsets = {node.domain: 1, "": opset_version or onnx.defs.onnx_opset_version()}
-    model = helper.make_model(
-        graph, opset_imports=[helper.make_opsetid(*x) for x in opsets.items()]
-    )
-    return run_model(model, arrays, device, **options)
+    versions = {node.domain: 1, "": opset or onnx.defs.onnx_opset_version()}
+    opsets = [helper.make_opsetid(*entry) for entry in versions.items()]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
 
 
 run = run_model

@@ -14,6 +14,7 @@ from tilewright.frontends.library.sampling import Tap
 from tilewright.frontends.library.symbolic import Ratio
 from tilewright.frontends.library.tensor import Tensor, conform, where
 from tilewright.frontends.onnx.node import Node, Rules
+from tilewright.ir import dims
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import identity
 
@@ -113,7 +114,8 @@ def _coordinates(node: Node, axis: _Axis) -> Tensor:
 
 def _whole_factor(node: Node, axis: _Axis) -> int | None:
     """The scale, if it is known to be an integer."""
-    factor, exact = axis.new // axis.old, node.scope.context.folder.contents(axis.length.value)
+    factor = dims.divide_exactly(axis.new, axis.old)
+    exact = node.scope.context.folder.contents(axis.length.value)
     whole = exact is not None and exact.item() in (axis.new, Ratio(axis.new))
     return factor if isinstance(factor, int) and whole and axis.region is None else None
 

@@ -1,6 +1,7 @@
 """Ops that read, change or make shapes."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tilewright.frontends.library.dtypes import FLOAT64, INT64
 from tilewright.frontends.library.elementwise import ceil
 from tilewright.frontends.library.reductions import require_all
 from tilewright.frontends.library.sizes import require_at_most
-from tilewright.frontends.library.tensor import Tensor, compute, index
+from tilewright.frontends.library.tensor import Tensor, compute, index, where
 from tilewright.frontends.onnx.node import Node, Rules
 from tilewright.ir import dims
 from tilewright.ir.dims import Dim
@@ -35,10 +36,6 @@ def _is_negative(dim: Dim) -> Dim:
     return -dims.maximum(-1, dims.minimum(dim, 0))
 
 
-def _is_zero(dim: Dim) -> Dim:
-    return 1 - _is_negative(dim) - dims.minimum(1, dims.maximum(dim, 0))
-
-
 def _is_data(dim: Dim) -> bool:
     return any(symbol.low < 0 for symbol in dims.symbols_of(dim))
 
@@ -53,23 +50,31 @@ def reshape(node: Node) -> Tensor:
     x, wanted = node[0], node.dims(1)
     if sum(size == -1 for size in wanted) > 1:
         raise ParseError(f"the shape {wanted} has more than one -1")
-    if not node.get("allowzero"):
-        # A size that is computed from other sizes is 0 only for an empty tensor, and means 0.
-        wanted = [
-            size + _is_zero(size) * x.shape[axis]
-            if axis < x.rank and (size == 0 or _is_data(size))
-            else size
-            for axis, size in enumerate(wanted)
-        ]
-    inferred = [_is_negative(size) if _is_data(size) else int(size == -1) for size in wanted]
-    if any(flag != 0 for flag in inferred):
-        given = [
-            node.scope.size(size + 2 * flag) if _is_data(size) else size + 2 * flag
-            for size, flag in zip(wanted, inferred, strict=True)
-        ]
-        rest = _quotient(x.shape, given)
-        wanted = [size + flag * (rest - 1) for size, flag in zip(given, inferred, strict=True)]
+    # A size that is computed from other sizes is 0 only for an empty tensor, and stands for 0.
+    copied = () if node.get("allowzero") else x.shape
+    wanted = [copied[i] if n == 0 and i < len(copied) else n for i, n in enumerate(wanted)]
+    if any(map(_is_data, wanted)):
+        wanted = _resolved_at_run_time(node, wanted, copied)
+    elif -1 in wanted:
+        rest = _quotient(x.shape, [size for size in wanted if size != -1])
+        wanted[wanted.index(-1)] = rest
     return movement.checked_reshape(x, [node.scope.size(size) for size in wanted])
+
+
+def _resolved_at_run_time(node: Node, wanted: Sequence[Dim], copied: Sequence[Dim]) -> list[Dim]:
+    """A shape in which any size that is data may turn out to be 0 or -1."""
+    sizes = [index(node.builder, size) for size in wanted]
+    for axis, old in enumerate(copied[: len(sizes)]):
+        sizes[axis] = where(sizes[axis].equal(0), index(node.builder, old), sizes[axis])
+    rest = index(node.builder, node[0].size) / reduce(Tensor.__mul__, map(abs, sizes))
+    return [
+        node.scope.elements(
+            creation.full(node.builder, (), where(size.equal(-1), rest, size), INT64)
+        )[0]
+        if _is_data(given) or given == -1
+        else given
+        for given, size in zip(wanted, sizes, strict=True)
+    ]
 
 
 def _quotient(above: Sequence[Dim], below: Sequence[Dim]) -> Dim:

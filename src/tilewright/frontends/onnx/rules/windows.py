@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tilewright.errors import ParseError
 from tilewright.frontends.library import (
     creation,
     indexing,
@@ -25,6 +26,10 @@ RULES = Rules()
 
 def explicit_windows(node: Node, sizes: Sequence[Dim]) -> list[Window]:
     count = len(sizes)
+    if node.op != "Col2Im" and not 0 < count == node[0].rank - 2:
+        raise ParseError(
+            f"a window of {list(sizes)} does not fit an input of {list(node[0].shape)}"
+        )
     strides, dilations = (node.get(name) or [1] * count for name in ("strides", "dilations"))
     pads = (node.get("auto_pad") != "VALID" and node.get("pads")) or [0] * 2 * count
     fields = zip(sizes, strides, dilations, pads[:count], pads[count:], strict=True)
