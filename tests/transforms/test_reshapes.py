@@ -58,6 +58,18 @@ def test_only_the_head_split_stays_and_its_scale_moves_above_it():
     assert [len(op.extents) for op in ops_of(result, Generic)] == [4, 3, 5, 4]
 
 
+def test_picking_from_a_fused_projection_copies_nothing():
+    def program(b, x, w):
+        both = matmul(b, x, w)
+        picks = (
+            b.compute((S, 6), [(both, (LOOPS[0], n, LOOPS[1]))], lambda _, v: v) for n in (0, 1)
+        )
+        q, k = (b.reshape(pick, (S, 2, 3)) for (pick,) in picks)
+        return matmul(b, q, b.transpose(k, (0, 2, 1)))
+
+    assert len(ops_of(propagated([tensor(S, 2, 4), tensor(4, 6)], program), Generic)) == 2
+
+
 def test_producers_split_for_a_reduction_and_keep_their_index():
     def program(b, x):
         inputs = [(x, LOOPS[:1])]

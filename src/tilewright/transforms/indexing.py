@@ -6,7 +6,7 @@ from dataclasses import replace
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.clone import clone_block
-from tilewright.ir.core import Block, Value
+from tilewright.ir.core import Block, Op, Value
 from tilewright.ir.dims import Apply, Dim, Expr
 from tilewright.ir.maps import LOOPS, as_projection, loop_of, loops_in
 from tilewright.ir.scalar import Arith, Cast, Compare, Constant
@@ -71,6 +71,15 @@ def written_once(op: Generic, result: int) -> tuple[int, ...] | None:
     if loops is None or len(loops) < len(op.extents):
         return None
     return loops if op.results[result].shape == tuple([op.extents[d] for d in loops]) else None
+
+
+def is_view(op: Op | None) -> bool:
+    """Whether a generic only transposes or broadcasts its input, or picks one index of an axis."""
+    if not isinstance(op, Generic) or len(op.operands) != 2 or op.reductions:
+        return False
+    if op.body.results != op.body.arguments[:1] or op.maps[0] is None:
+        return False
+    return all(isinstance(index, int) or loop_of(index) is not None for index in op.maps[0])
 
 
 def reads_position(body: Block) -> bool:

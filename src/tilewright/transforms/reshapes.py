@@ -11,7 +11,7 @@ from tilewright.ir.rewrite import Rewrite, Rewriter, rewrite_block
 from tilewright.ir.tensor import Empty, Generic, Reshape
 from tilewright.transforms.canonicalize import canonicalize_block
 from tilewright.transforms.contraction import find_contraction
-from tilewright.transforms.indexing import reads_position, reshaped, written_once
+from tilewright.transforms.indexing import is_view, reads_position, reshaped, written_once
 from tilewright.transforms.loop_splitting import (
     Factors,
     add_splits,
@@ -113,10 +113,11 @@ class _Plan(Walker):
         self.splits: dict[Op, dict[int, Sequence[Dim]]] = {}
         self.lifted: set[Op] = set()
         wanted: dict[Value, Factors] = {}
+        absorbed: set[Value] = set()
         beyond_contractions = set(block.results)
         for op in reversed(list(_ops(block))):
-            contracts = _is_contraction(op)
-            if not contracts:
+            absorbs = _is_contraction(op) or not absorbed.isdisjoint(op.results)
+            if not absorbs:
                 beyond_contractions.update(used_values(op))
             if not isinstance(op, Generic):
                 continue
@@ -129,9 +130,15 @@ class _Plan(Walker):
             if splits:
                 self.splits[op] = splits
             for position, operand in enumerate(op.operands):
-                if not op.maps[position] or (contracts and position < op.input_count):
+                found = _between(operand)
+                if absorbs and position < op.input_count:
+                    # A view in front of the reshape moves behind it, to be absorbed as well.
+                    if found and is_view(found[0].op):
+                        wanted.setdefault(found[0], found[1])
+                        absorbed.add(found[0])
+                elif not op.maps[position]:
                     continue
-                if found := _between(operand):
+                elif found:
                     wanted.setdefault(found[0], found[1])
                 elif any(len(axis) > 1 for axis in operand_factors(op, position, splits)):
                     wanted.setdefault(operand, operand_factors(op, position, splits))

@@ -14,7 +14,6 @@ from tilewright.ir.maps import (
     compose,
     identity,
     invert,
-    loop_of,
     loops_in,
     projection,
 )
@@ -25,6 +24,7 @@ from tilewright.transforms.indexing import (
     always_at_most,
     has_fixed_loops,
     is_affine,
+    is_view,
     moved_body,
     written_once,
 )
@@ -124,13 +124,6 @@ def _sees_through(value: Value, indices: Map) -> bool:
                 op.body
             )
     return False
-
-
-def is_view(op: Generic) -> bool:
-    """Whether a generic only transposes or broadcasts its input, or picks one index of an axis."""
-    if len(op.operands) != 2 or op.body.results != op.body.arguments[:1] or op.maps[0] is None:
-        return False
-    return all(isinstance(index, int) or loop_of(index) is not None for index in op.maps[0])
 
 
 def _affine_read(op: Generic, inner: Op) -> Map | None:

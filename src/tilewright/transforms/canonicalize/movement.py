@@ -22,6 +22,8 @@ from tilewright.ir.tensor import (
 )
 
 _MOVES = (Reshape, Slice, Insert, Pad, Concat, Pack, Unpack, SetEncoding, UnsetEncoding)
+# Each slice of a concat searches its parts.
+_MAX_PARTS = 64
 
 
 def simplify_movement(b: Builder, op: Op) -> Sequence[Value] | None:
@@ -87,7 +89,7 @@ def _merged(b: Builder, op: Op) -> Value | None:
             return b.slice(source, offsets, op.result.shape, _products(op.strides, inner.strides))
         case Slice(), Pad(operands=(source, _), low=low):
             return _slice_of_part(b, op, source, low)
-        case Slice(), Concat(operands=parts, axis=axis):
+        case Slice(), Concat(operands=parts, axis=axis) if len(parts) <= _MAX_PARTS:
             corner: list[Dim] = [0] * len(op.offsets)
             for part in parts:
                 if found := _slice_of_part(b, op, part, corner):
