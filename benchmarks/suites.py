@@ -5,7 +5,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from benchmarks import engines, graphs, kernels, models, processes, tables, training
+from benchmarks import (
+    engines,
+    graphs,
+    kernels,
+    models,
+    onnx_models,
+    onnx_ops,
+    processes,
+    tables,
+    training,
+)
 from benchmarks.contest import Contest, Engine, Result, Row
 from benchmarks.workload import Workload
 
@@ -85,6 +95,15 @@ SUITES = {
         "Models that are timed but never tuned for",
         _rows(models.UNTUNED_MODELS, TILEWRIGHT, ORT, OPENVINO),
         MODEL_TURN,
+    ),
+    "onnx-models": Suite(
+        "Speech, detection, recurrent and generative models",
+        _rows(onnx_models.MODELS, TILEWRIGHT, ORT),
+        MODEL_TURN,
+        (tables.ERROR,),
+    ),
+    "onnx-ops": Suite(
+        "One ONNX op of each family", _rows(onnx_ops.OPS, TILEWRIGHT, ORT), KERNEL_TURN / 2, ()
     ),
     "kernels": Suite(
         "Thirteen kernels", _rows(kernels.KERNELS, TILEWRIGHT, *SIX_PEERS), KERNEL_TURN
