@@ -40,7 +40,7 @@ class Executable:
 
 def _reader(aval: Any) -> Convert:
     """Viewing a JAX array as a NumPy array waits until it is computed, and copies nothing."""
-    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+    if internals.holds_keys(aval):
         return lambda keys: np.asarray(internals.key_data(keys))
     if aval.dtype == jax.dtypes.float0:
         return lambda _: np.zeros(aval.shape, bool)

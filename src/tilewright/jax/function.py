@@ -11,7 +11,13 @@ import jax
 
 from tilewright.errors import UnsupportedError
 from tilewright.jax.executable import Executable
-from tilewright.jax.internals import ArrayImpl, argument_parser, at_top_level, settings
+from tilewright.jax.internals import (
+    ArrayImpl,
+    argument_parser,
+    at_top_level,
+    jit_disabled,
+    settings,
+)
 
 _COMPILER_OPTIONS = ("threads", "fast_math", "precision", "cache")
 
@@ -27,7 +33,8 @@ class Jitted:
         update_wrapper(self, function, updated=())
         self._given = dict(options)
         self._options = {name: options.pop(name) for name in _COMPILER_OPTIONS if name in options}
-        self._jitted = jitted = jax.jit(function, **options)
+        jitted: Any = jax.jit(function, **options)
+        self._jitted = jitted
         self.lower, self.trace, self.eval_shape = jitted.lower, jitted.trace, jitted.eval_shape
         self._parse = argument_parser(jitted)
         self._executables: dict[object, Executable | None] = {}
@@ -35,7 +42,7 @@ class Jitted:
         self._warned = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not at_top_level() or jax.config.jax_disable_jit:
+        if not at_top_level() or jit_disabled.value:
             return self._jitted(*args, **kwargs)
         try:
             structure, leaves = self._parse(args, kwargs)

@@ -6,14 +6,15 @@ from typing import Any
 
 import jax
 from jax._src import config, core
-from jax._src.lib import _jax, jax_jit
 from jax._src.random.prng import PRNGKeyArray
+from jaxlib import _jax
 
 ArrayImpl: Any = _jax.ArrayImpl
 at_top_level: Callable[[], bool] = core.trace_ctx.is_top_level
 """Whether no transformation is tracing."""
 settings: Callable[[], Any] = config.trace_context
 """The part of JAX's configuration that changes what a function lowers to."""
+jit_disabled: Any = config.disable_jit
 release_buffers: Callable[[], None] = _jax.collect_garbage
 """JAX holds on to the memory of a dead array until this runs."""
 
@@ -22,7 +23,7 @@ def argument_parser(jitted: Any) -> Callable[..., tuple[Any, list[Any]]]:
     """From values and names to a hashable structure, statics included, and the other leaves."""
     info, registry = jitted._jit_info, jax.tree_util.default_registry
     numbers, names = list(info.static_argnums), list(info.static_argnames)
-    parse: Any = jax_jit.parse_arguments
+    parse: Any = _jax.jax_jit.parse_arguments
     return lambda args, kwargs: parse(
         args, tuple(kwargs.values()), tuple(kwargs), numbers, names, registry
     )
@@ -33,13 +34,17 @@ def hoisted_constants(lowered: Any) -> list[Any]:
     return list(lowered._lowering.const_args)
 
 
+def holds_keys(aval: Any) -> bool:
+    return bool(jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key))
+
+
 def key_data(keys: Any) -> Any:
     return keys._base_array
 
 
 def wrapper(aval: Any) -> Callable[[Any], Any]:
     """Makes a JAX array of this type that shares the memory of an aligned NumPy array."""
-    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+    if holds_keys(aval):
         keys, data = partial(PRNGKeyArray, aval.dtype._impl), wrapper(core.physical_aval(aval))
         return lambda array: keys(data(array))
     devices = jax.local_devices(backend="cpu")[:1]

@@ -160,7 +160,7 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
     return concat([unsqueeze(x, [axis]) for x in parts], axis)
 
 
-def dilate(x: Tensor, factors: Sequence[int], value: Operand = 0) -> Tensor:
+def dilate(x: Tensor, factors: Sequence[Dim], value: Operand = 0) -> Tensor:
     """Put `factor - 1` copies of `value` between neighbours."""
     if all(factor == 1 for factor in factors):
         return x

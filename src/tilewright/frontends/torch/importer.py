@@ -154,8 +154,7 @@ class Importer:
     def _apply(self, node: Node) -> Any:
         target: Any = node.target
         if target is operator.getitem:
-            parts, position = map_arg(node.args, self.value)
-            return parts[position]
+            return self.value(node.all_input_nodes[0])[node.args[1]]
         if (rule := rule_for(target)) is None:
             raise UnsupportedError
         for tensor in tensors_in([example(x) for x in (node, *node.all_input_nodes)]):

@@ -49,7 +49,7 @@ def _bitcast_convert(site: Site) -> Tensor:
 @rule("reduce_precision")
 def _reduce_precision(site: Site) -> Tensor:
     """Round the mantissa to even. What the exponent then cannot hold becomes infinite or zero."""
-    info = ml_dtypes.finfo(site.node.result.dtype)
+    info = ml_dtypes.finfo(site.node.result.dtype)  # type: ignore[no-untyped-call]
     mantissa, exponent = site["mantissa_bits"], site["exponent_bits"]
 
     def body(x: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tilewright.errors import UnsupportedError
@@ -130,8 +131,12 @@ def _scatter(
     return result.reshape(call.shape)
 
 
-rule("scatter")(lambda call, *given: _scatter(call, *given, call.keywords.get("reduce")))
-rule("scatter_add")(lambda call, *given: _scatter(call, *given, "sum"))
+@rule("scatter")
+def _scatter_values(call: Call, x: Tensor, axis: int, indices: Tensor, source: Any) -> Tensor:
+    return _scatter(call, x, axis, indices, source, call.keywords.get("reduce"))
+
+
+rule["scatter_add"] = partial(_scatter, reduce="sum")
 
 
 @rule("scatter_reduce")

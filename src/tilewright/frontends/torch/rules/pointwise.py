@@ -47,8 +47,8 @@ def _ignoring_nan(name: str) -> Function:
     return lambda x, y: primitive(f"{name}numf" if x.is_float else name, x, y)
 
 
-_MATH = """acos acosh asin asinh atan atan2 atanh cos cosh sin sinh tan tanh exp exp2 expm1 log log10
-    log1p log2 sqrt rsqrt erf erfc copysign"""
+_MATH = """acos acosh asin asinh atan atan2 atanh cos cosh sin sinh tan tanh exp exp2 expm1 log
+    log10 log1p log2 sqrt rsqrt erf erfc copysign"""
 _FUNCTIONS: dict[str, Function] = {
     **{name: partial(primitive, name) for name in _MATH.split()},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},

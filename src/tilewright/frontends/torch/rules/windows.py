@@ -20,7 +20,9 @@ from tilewright.ir.maps import LOOPS, identity
 rule = Rules()
 
 
-def _windows(spatial: int, sizes: Any, strides: Any, padding: Any, dilations: Any) -> list[Window]:
+def _windows(
+    spatial: int, sizes: Any, strides: Any, padding: Any, dilations: Any = 1
+) -> list[Window]:
     """One number serves every axis, and the strides default to the sizes."""
     given = [
         [x] if isinstance(x, int) else list(x)
@@ -99,7 +101,8 @@ def _max_pool(spatial: int, call: Call, x: Tensor, *given: Any) -> list[Tensor |
     padded, counts, indices = windows.slide(x, found, lowest, lead, x.rank)
 
     def choose(element: Tensor, best: Tensor, place: Tensor) -> list[Tensor]:
-        builder, flat = element.builder, 0
+        builder = element.builder
+        flat: Dim = 0
         wins = (element > best) | element.unequal(element) | (place < 0)
         for position, w, size in zip(indices, found, x.shape[lead:], strict=True):
             flat = flat * size + position - w.low
@@ -125,10 +128,10 @@ def _max_pool_backward(spatial: int, _: Call, gradient: Tensor, x: Tensor, *give
 
 def _average_pool(spatial: int, _: Call, x: Tensor, *given: Any) -> Tensor:
     sizes, strides, padding, ceil_mode, count_padding, divisor = given
-    declared = _windows(spatial, sizes, strides, padding, 1)
+    declared = _windows(spatial, sizes, strides, padding)
     found = _rounded_up(x, declared, ceil_mode)
     if divisor:
-        return windows.reduce_window(x.widened(), "add", found) / divisor
+        return windows.reduce_window(x.widened(), "add", found) / int(divisor)
     return windows.average_pool(x, found, [(w.low, w.high) for w in declared] * count_padding)
 
 
@@ -143,7 +146,7 @@ def _shared_out(gradient: Tensor, x: Tensor, found: Sequence[Window]) -> Tensor:
 def _average_pool_backward(
     spatial: int, call: Call, gradient: Tensor, x: Tensor, *given: Any
 ) -> Tensor:
-    found = _rounded_up(x, _windows(spatial, *given[:3], 1), given[3])
+    found = _rounded_up(x, _windows(spatial, *given[:3]), given[3])
     ones = creation.full(call.builder, x.shape[-spatial:], 1, accumulator(x.dtype))
     share = _average_pool(spatial, call, ones, *given) / windows.reduce_window(ones, "add", found)
     return _shared_out(gradient.widened() * share, x, found)
