@@ -65,7 +65,10 @@ def opt(
         raise typer.BadParameter(str(error), param_hint="--passes") from None
 
     def observe(name: str, module: Module) -> None:
-        typer.echo(f"// After {name}\n{print_module(module, locations=locations)}", err=True)
+        typer.echo(
+            f"// -----// IR after {name} //----- //\n{print_module(module, locations=locations)}",
+            err=True,
+        )
 
     def transform(source: Source) -> str:
         found: list[Remark] = []

@@ -8,5 +8,5 @@ MAX_EXPRESSION = 4096
 """How many atoms an index expression may hold once it is multiplied out."""
 MAX_EXPANSION = 200_000
 """How many ops unrolling and inlining may add to scalar bodies, for each function."""
-MAX_ATTRIBUTE = 1 << 16
-"""The length of an attribute that passes carry along, with its aliases written out."""
+MAX_ALIAS_GROWTH = 64
+"""How many times longer a file may be with its aliases written out."""

@@ -5,7 +5,7 @@ from tilewright.ir.core import Op, Value
 from tilewright.ir.dims import Dim, at_most
 from tilewright.ir.scalar import ARITH, Arith, Bind, Cast, Compare, Constant, DimValue, Extract
 from tilewright.ir.tensor import Parameter
-from tilewright.ir.types import I1, INDEX, Scalar
+from tilewright.ir.types import I1, INDEX, Scalar, TensorType, VectorType, with_element
 from tilewright.mlir.printing import spelling
 from tilewright.mlir.printing.spelling import commas, dictionary, string
 from tilewright.mlir.printing.writer import Writer
@@ -20,11 +20,11 @@ def print_scalar(w: Writer, op: Op) -> bool:
         case Constant(types=(Scalar() as element,)):
             suffix = "" if element is I1 else f" : {element}"
             w.emit(op, f"arith.constant {spelling.number(op.value, element)}{suffix}")
-        case Constant():
+        case Constant(types=(TensorType() | VectorType(),)):
             text = spelling.dense(op.value, op.result.element)
             padding = dictionary(w.padding(op.results))
             w.emit(op, f"arith.constant{padding} {text} : {w.types(op.results)}")
-        case Parameter():
+        case Parameter(types=(TensorType(),)):
             _parameter(w, op)
         case Arith(name=name, operands=operands):
             typed = operands[:2] if name == "fpowi" else operands[-1:]
@@ -32,7 +32,7 @@ def print_scalar(w: Writer, op: Op) -> bool:
                 typed = operands[:2]
             dialect = "arith" if name in ARITH else "math"
             w.emit(op, f"{dialect}.{name} {w.uses(operands)} : {w.types(typed)}")
-        case Cast():
+        case Cast() if with_element(op.operands[0].type, I1) == with_element(op.types[0], I1):
             w.emit(op, f"arith.{op.name} {w.typed(op.operands)} to {w.types(op.results)}")
         case Compare(operands=operands):
             name = "cmpf" if operands[0].element.is_float else "cmpi"
@@ -57,8 +57,6 @@ def _parameter(w: Writer, op: Parameter) -> None:
         w.resources[identity] = w.global_name(op.name or "weight"), op.array
     key = w.resources[identity][0]
     attributes = {"tilewright.parameter": string(op.name)} | w.padding(op.results)
-    if op.array is None:
-        attributes["tilewright.prepared"] = "unit"
     text = f"dense_resource<{key}> : {w.types(op.results)}"
     w.emit(op, f"arith.constant{dictionary(attributes)} {text}")
 

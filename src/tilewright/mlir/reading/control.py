@@ -17,6 +17,9 @@ from tilewright.mlir.reading.tensors import insert_slice
 from tilewright.mlir.reading.types import annotated_types, convert, get
 from tilewright.mlir.syntax.tree import Name, Operation, Region
 
+_MAX_ATTEMPTS = 4
+_MAX_FORALL_RANK = 8
+
 T = TypeVar("T")
 Fill = Callable[[], Sequence[Value]]
 
@@ -97,6 +100,7 @@ def _settle(
     def types() -> list[Type]:
         return _loosen(inits, lambda position, axis, _: (position, axis) in varying)
 
+    attempts = 0
     while True:
         built, yielded = build(types())
         expect(len(yielded) == len(inits), f"must yield {len(inits)} values")
@@ -109,9 +113,11 @@ def _settle(
         if changed <= varying:
             return built, types()
         varying |= changed
+        if (attempts := attempts + 1) == _MAX_ATTEMPTS:
+            varying |= {(i, axis) for i, v in enumerate(inits) for axis in range(len(v.shape))}
 
 
-def _loop(
+def loop(
     r: Reader,
     op: Operation,
     limits: Sequence[Dim],
@@ -153,7 +159,7 @@ def _for(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
     def body(index: Value, carried: Sequence[Value]) -> Sequence[Value]:
         return run(op.regions[0], [r.b.convert(index, lower.element), *carried])
 
-    return _loop(r, op, limits, inits, body)
+    return loop(r, op, limits, inits, body)
 
 
 def _forall(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
@@ -161,12 +167,12 @@ def _forall(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
     rest, region = iter(operands), op.regions[0]
     bounds = [r.mixed(get(op, f"static{n}Bound"), rest, -float("inf")) for n in ("Lower", "Upper")]
     axes = list(zip(*bounds, r.mixed(get(op, "staticStep"), rest, 1), strict=True))
-    if len(axes) > 8:
-        raise Unsupported("has more than 8 dimensions")
+    if len(axes) > _MAX_FORALL_RANK:
+        raise Unsupported(f"has more than {_MAX_FORALL_RANK} dimensions")
 
     def nest(indices: list[Value], shared: Sequence[Value]) -> Sequence[Value]:
         if len(indices) < len(axes):
-            return _loop(r, op, axes[len(indices)], shared, lambda i, s: nest([*indices, i], s))
+            return loop(r, op, axes[len(indices)], shared, lambda i, s: nest([*indices, i], s))
         r.run(region, [*indices, *shared])
         names = region.arguments[len(axes) :]
         for last in region.operations[-1:]:

@@ -11,7 +11,7 @@ from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.maps import LOOPS, Map, identity, loop_of, loops_in
 from tilewright.ir.rewrite import prune
 from tilewright.ir.scalar import Constant, DimValue
-from tilewright.ir.signatures import expect
+from tilewright.ir.signatures import check_op, expect
 from tilewright.ir.tensor import Empty, Generic
 from tilewright.ir.types import I1, Scalar, TensorType, Type
 from tilewright.mlir.reading.reader import Reader, ScalarBody, Unsupported
@@ -39,13 +39,15 @@ def isolate(block: Block, captured: Sequence[Value], copied: Sequence[Value] = (
     return Block(arguments, tuple(ops), tuple(values.get(v, v) for v in block.results))
 
 
+def _is_copied(value: Value) -> bool:
+    return isinstance(value.op, Constant | DimValue) and isinstance(value.type, Scalar)
+
+
 def close(block: Block) -> tuple[Block, list[Value]]:
     """The block isolated, and what it captures. Scalar constants are copied into it."""
     free = free_values(block := prune(block))
-    copied = [
-        v for v in free if isinstance(v.op, Constant | DimValue) and isinstance(v.type, Scalar)
-    ]
-    captured = [value for value in free if value not in set(copied)] if copied else free
+    copied = [value for value in free if _is_copied(value)]
+    captured = [value for value in free if not _is_copied(value)]
     return isolate(block, captured, copied), captured
 
 
@@ -59,6 +61,8 @@ def _scalar_block(r: Reader, types: Iterable[Type], compute: Compute) -> tuple[B
         return [results] if isinstance(results, Value) else results
 
     block = r.block(arguments, fill, body)
+    for op in block.ops:
+        check_op(op)
     # A tensor constant inside the body becomes a table.
     hoisted = [op for op in block.ops if any(isinstance(t, TensorType) for t in op.types)]
     for op in hoisted:
@@ -110,25 +114,10 @@ def structured(
     attributes: tuple[tuple[str, str], ...] = (),
 ) -> tuple[Value, ...]:
     """A `linalg.generic`, whose last `results` operands are the initial values."""
-    expect(len(maps) == len(operands), f"has {len(operands)} operands but {len(maps)} maps")
-    expect(0 < results <= len(operands), "needs a tensor in `outs` for each result")
-    for value, indices in zip(operands, maps, strict=True):
-        rank = len(value.shape)
-        expect(
-            len(indices) == rank, f"a map has {len(indices)} results, for an operand of rank {rank}"
-        )
-    extents = _extents(operands, maps)
-    pairs = [
-        (_fit(r, v, indices, extents), indices) for v, indices in zip(operands, maps, strict=True)
-    ]
-    inputs: list[Input] = list(pairs[:-results])
-    unproved = [
-        i for i, (value, indices) in enumerate(pairs) if not _check_map(r, value, indices, extents)
-    ]
-    if unproved and unproved[-1] >= len(inputs):
-        raise Unsupported("the map of a result cannot be shown to stay in bounds")
-    for position in unproved:
-        inputs[position] = pairs[position][0], None
+    extents, fitted = fit_operands(r, operands, maps, results)
+    pairs = list(zip(fitted, maps, strict=True))
+    unproved = [i for i, pair in enumerate(pairs[:-results]) if not _check_map(r, *pair, extents)]
+    inputs = [(v, None if i in unproved else m) for i, (v, m) in enumerate(pairs[:-results])]
 
     def reading_tables(*arguments: Value) -> Value | Sequence[Value]:
         return compute(
@@ -145,6 +134,23 @@ def structured(
             if loop not in loops_in(*indices) or (loop in reductions and LOOPS[loop] not in indices)
         )
     return _emit(r, inputs, pairs[-results:], extents, reductions, block, body, attributes)
+
+
+def fit_operands(
+    r: Reader, operands: Sequence[Value], maps: Sequence[Map], results: int
+) -> tuple[tuple[Dim, ...], list[Value]]:
+    """The extents of the loops, and the operands with sizes that agree with them."""
+    expect(len(maps) == len(operands), f"has {len(operands)} operands but {len(maps)} maps")
+    expect(0 < results <= len(operands), "needs a tensor in `outs` for each result")
+    for value, indices in zip(operands, maps, strict=True):
+        count, rank = len(indices), len(value.shape)
+        expect(count == rank, f"a map has {count} results, for an operand of rank {rank}")
+    extents = _extents(operands, maps)
+    fitted = [_fit(r, value, m, extents) for value, m in zip(operands, maps, strict=True)]
+    for value, indices in zip(fitted[-results:], maps[-results:], strict=True):
+        if not _check_map(r, value, indices, extents):
+            raise Unsupported("the map of a result cannot be shown to stay in bounds")
+    return extents, fitted
 
 
 def _extents(operands: Sequence[Value], maps: Sequence[Map]) -> tuple[Dim, ...]:

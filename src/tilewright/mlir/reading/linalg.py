@@ -8,11 +8,11 @@ from tilewright.ir.maps import LOOPS, Map, identity, invert, loops_in, projectio
 from tilewright.ir.signatures import expect
 from tilewright.ir.tensor import Fill
 from tilewright.ir.types import I1, INDEX, Scalar, TensorType
-from tilewright.mlir.limits import MAX_ATTRIBUTE
 from tilewright.mlir.reading.generics import Compute, elementwise, structured
 from tilewright.mlir.reading.literals import decode
 from tilewright.mlir.reading.named_ops import NAMED_OPS
-from tilewright.mlir.reading.reader import Reader, Rule, Unsupported
+from tilewright.mlir.reading.reader import Reader, Rule
+from tilewright.mlir.reading.sequential import element_loops, needs_loops
 from tilewright.mlir.reading.types import get, plain
 from tilewright.mlir.syntax.tree import Elements, Operation
 
@@ -80,10 +80,23 @@ def _emit(
     for name, value in op.attributes.items():
         if name not in _STRUCTURAL and (name in op.spans or value is None):
             text = r.program.parser.written_out(*op.spans[name]) if name in op.spans else "unit"
-            if text is None:
-                raise Unsupported(f"the attribute {name} is longer than {MAX_ATTRIBUTE} characters")
             carried.append((name, text))
     return structured(r, operands, maps, len(op.results), compute, reductions, tuple(carried))
+
+
+def _with_body(
+    r: Reader,
+    op: Operation,
+    operands: Sequence[Value],
+    maps: Sequence[Map],
+    reductions: frozenset[int] = frozenset(),
+) -> Sequence[Value]:
+    region = op.regions[0]
+    if r.body is None and needs_loops(r, region):
+        return element_loops(r, op, operands, maps)
+    # In older files the body of a map has no argument for the output.
+    count = max(len(region.arguments), len(operands) - (op.name == "linalg.map"))
+    return _emit(r, op, operands, maps, lambda *a: r.run(region, a[:count]), reductions)
 
 
 def written_maps(op: Operation) -> list[Map]:
@@ -103,12 +116,13 @@ def _generic(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
     for kind in kinds:
         expect(kind in ("parallel", "reduction", "window"), f"{kind} is not an iterator type")
     reductions = frozenset(loop for loop, kind in enumerate(kinds) if kind != "parallel")
-    return _emit(r, op, operands, maps, lambda *a: r.run(op.regions[0], a), reductions)
+    return _with_body(r, op, operands, maps, reductions)
 
 
 def _index(r: Reader, op: Operation) -> Value:
-    expect(r.body is not None and get(op, "dim") >= 0, "must stand in the body of a structured op")
-    return r.b.dim(LOOPS[get(op, "dim")])
+    loops, position = r.point if r.body is None else LOOPS, get(op, "dim")
+    expect(0 <= position < len(loops), f"must stand in the body of an op with a loop {position}")
+    return r.b.dim(loops[position])
 
 
 def _is_unsigned(op: Operation) -> bool:
@@ -171,10 +185,7 @@ def _fill(r: Reader, op: Operation, scalar: Value, into: Value) -> Value:
 
 
 def _map(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
-    region = op.regions[0]
-    # Older files give the body no argument for the output.
-    count = max(len(region.arguments), len(operands) - 1)
-    return _emit(r, op, operands, _same_maps(operands), lambda *a: r.run(region, a[:count]))
+    return _with_body(r, op, operands, _same_maps(operands))
 
 
 def without(rank: int, axes: Sequence[int]) -> Map:
@@ -188,7 +199,7 @@ def _reduce(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
     maps = [identity(rank)] * (len(operands) - count) + [
         without(rank, get(op, "dimensions"))
     ] * count
-    return _emit(r, op, operands, maps, lambda *a: r.run(op.regions[0], a))
+    return _with_body(r, op, operands, maps)
 
 
 def _rearrange(r: Reader, op: Operation, source: Value, into: Value) -> Sequence[Value]:

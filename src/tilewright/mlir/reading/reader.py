@@ -78,6 +78,8 @@ class Reader:
         self.varying: dict[Operation, set[tuple[int, int]]] = {}
         """For each loop, the carried values and axes whose sizes were found to change."""
         self.body: ScalarBody | None = None
+        self.point: Sequence[Dim] = ()
+        """The indices of the structured op that is being read as loops over its elements."""
         self.unified: dict[Symbol, Dim] = {}
         self._free = frozenset(free)
         self._known: ChainMap[Value, Dim] = ChainMap()

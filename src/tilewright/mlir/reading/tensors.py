@@ -261,6 +261,8 @@ def _set_encoding(r: Reader, op: Operation, source: Value, *_: Value) -> Value:
 def _unset_encoding(r: Reader, op: Operation, source: Value, *sizes: Value) -> Value:
     written = op.results[0].type.shape
     plain = r.b.value(UnsetEncoding, (source,), TensorType(source.shape, source.element))
+    if not sizes:
+        return plain
     return r.resize(plain, r.mixed(written, iter(sizes[len(sizes) - written.count(None) :])))
 
 
@@ -277,7 +279,10 @@ def _splat(r: Reader, op: Operation, scalar: Value, *sizes: Value) -> Value:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("tensor.empty", "flow.tensor.empty", "bufferization.alloc_tensor"), _empty),
+    **dict.fromkeys(
+        ("tensor.empty", "linalg.init_tensor", "flow.tensor.empty", "bufferization.alloc_tensor"),
+        _empty,
+    ),
     **dict.fromkeys(("tensor.splat", "flow.tensor.splat"), _splat),
     **dict.fromkeys(("tensor.pack", "linalg.pack"), _pack),
     **dict.fromkeys(("tensor.unpack", "linalg.unpack"), _unpack),

@@ -1,15 +1,16 @@
 """What IREE's importers and tests put around a program: its ABI, barriers and expectations."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 from tilewright.ir.core import Value
-from tilewright.ir.maps import identity
+from tilewright.ir.maps import LOOPS, identity
 from tilewright.ir.signatures import expect
-from tilewright.ir.types import F64, I1, I32, TensorType
+from tilewright.ir.types import F64, I1, I32, I64, Scalar, TensorType, integer
 from tilewright.mlir.reading.constants import constant
-from tilewright.mlir.reading.generics import map_tensors, structured
+from tilewright.mlir.reading.generics import elementwise, structured
 from tilewright.mlir.reading.literals import element_type
-from tilewright.mlir.reading.reader import Reader, Rule, Unsupported
+from tilewright.mlir.reading.reader import Reader, Rule
 from tilewright.mlir.reading.tensors import reshape
 from tilewright.mlir.reading.types import get, plain
 from tilewright.mlir.syntax.tree import Operation
@@ -17,13 +18,41 @@ from tilewright.mlir.syntax.tree import Operation
 _DEFAULT_TOLERANCE = 1e-4
 
 
+def _bitcast(r: Reader, source: Value, element: Scalar) -> Value:
+    """The same little-endian bits, as a flat tensor of another element type."""
+    before, after = source.element.bits, element.bits
+    ratio, (row, column) = max(before, after) // min(before, after), LOOPS[:2]
+    count = source.tensor.size // (ratio if before < after else 1)
+
+    def retype(x: Value, to: Scalar) -> Value:
+        if x.element.is_float or to.is_float:
+            return x if x.element is to else r.b.cast("bitcast", x, to)
+        return r.b.cast("trunci", x, to) if to is I1 else r.b.convert(x, to, True, True)
+
+    def widen(x: Value) -> Value:
+        return retype(retype(x, integer(before)), I64)
+
+    def narrow(x: Value) -> Value:
+        return retype(retype(x, integer(after)), element)
+
+    def split(x: Value) -> Value:
+        return narrow(r.b.arith("shrui", widen(x), r.b.convert(r.b.dim(column * after), I64)))
+
+    def join(*parts: Value) -> Value:
+        shifted = (r.b.arith("shli", widen(x), i * before) for i, x in enumerate(parts))
+        return narrow(reduce(partial(r.b.arith, "ori"), shifted))
+
+    if before >= after:
+        return elementwise(r, (count, ratio), [(reshape(r, source, (count,)), (row,))], split)[0]
+    rows = reshape(r, source, (count, ratio))
+    return elementwise(r, (count,), [(rows, (row, i)) for i in range(ratio)], join)[0]
+
+
 def _reshape(r: Reader, op: Operation, source: Value, *sizes: Value) -> Value:
     written = op.results[0].type
     element = element_type(written.element)
-    if element.bits != source.element.bits:
-        raise Unsupported("the elements must keep their width")
     if element is not source.element:
-        (source,) = map_tensors(r, [source], lambda x: r.b.cast("bitcast", x, element))
+        source = _bitcast(r, source, element)
     dynamic = sizes[len(sizes) - written.shape.count(None) :]
     return reshape(r, source, r.mixed(written.shape, iter(dynamic)))
 
@@ -98,7 +127,7 @@ RULES: dict[str, Rule] = {
         _first,
     ),
     **_each("util.null hal.devices.get hal.fence.create hal.fence.signal", _nothing),
-    **_each("flow.tensor.reshape flow.tensor.bitcast", _reshape),
+    **_each("flow.tensor.reshape flow.tensor.bitcast iree_tensor_ext.bitcast", _reshape),
     **_each(
         """check.expect_true check.expect_false check.expect_all_true check.expect_eq
         check.expect_eq_const check.expect_almost_eq check.expect_almost_eq_const""",

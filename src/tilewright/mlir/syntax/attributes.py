@@ -2,10 +2,10 @@
 
 import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.ir.core import Location, Origin
-from tilewright.mlir.limits import MAX_ATTRIBUTE, MAX_ELEMENTS, MAX_RANK
+from tilewright.mlir.limits import MAX_ALIAS_GROWTH, MAX_ELEMENTS, MAX_RANK
 from tilewright.mlir.syntax.affine import parse_affine_map
 from tilewright.mlir.syntax.scanner import STRING, WORD, Scanner, Source
 from tilewright.mlir.syntax.tree import (
@@ -31,12 +31,19 @@ _ENCODING = "#iree_encoding.encoding"
 _MAX_PLACES = 16
 
 
+class _Alias(NamedTuple):
+    value: Attribute
+    span: tuple[int, int] | None
+    length: int
+    depth: int
+
+
 class AttributeParser(Scanner):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self.aliases: dict[str, Attribute] = {}
+        self._aliases: dict[str, _Alias] = {}
         self.resources: dict[str, tuple[int, int]] = {}
-        self._alias_texts: dict[str, str | None] = {}
+        self._expanded = 0
         self._places: dict[str, Place] = {}
         self._origins: dict[str, Origin] = {}
         self._types: dict[str, WrittenType] = {}
@@ -44,27 +51,48 @@ class AttributeParser(Scanner):
     # Aliases and resources
 
     def define_alias(self) -> None:
-        name = self.take(ALIAS, "an alias")[0]
+        found = self.take(ALIAS, "an alias")
+        name = found[0]
+        if name in self._aliases:
+            self.fail(f"the alias {name} is already defined", found.start())
         self.expect("=")
-        start = self.position
         if self.peek("loc"):
             self._places[name] = self.trailing_location()
-            self.aliases[name] = Opaque("loc", "")
-        else:
-            self.aliases[name] = self.attribute()
-        self._alias_texts[name] = self.written_out(start, self.previous_end)
+            self._aliases[name] = _Alias(Opaque("loc", ""), None, 0, 0)
+            return
+        start, expanded, self.deepest = self.position, self._expanded, 0
+        value = self.attribute()
+        length = self.previous_end - start + self._expanded - expanded
+        self._aliases[name] = _Alias(value, (start, self.previous_end), length, self.deepest)
 
-    def written_out(self, start: int, end: int) -> str | None:
-        """That text on one line, with no aliases. None if it is too long."""
-        pieces, length = [], end - start
-        for use in _ALIAS_USE.finditer(self.text, start, min(end, start + MAX_ATTRIBUTE)):
-            blank = use[0].isspace() or use[0].startswith("//")
-            text = " " if blank else self._alias_texts.get(use[0], use[0])
-            if text is None or (length := length + len(text) - len(use[0])) > MAX_ATTRIBUTE:
-                return None
-            pieces += [self.text[start : use.start()], text]
-            start = use.end()
-        return "".join([*pieces, self.text[start:end]]) if length <= MAX_ATTRIBUTE else None
+    def _use_alias(self, name: str) -> Attribute:
+        """Aliases of aliases could stand for far more than the file holds."""
+        alias = self._aliases[name]
+        self._expanded += alias.length
+        if self._expanded > MAX_ALIAS_GROWTH * max(len(self.text), 1 << 15):
+            self.fail(f"aliases stand for more than {MAX_ALIAS_GROWTH} times the size of the file")
+        with self.nested(alias.depth):
+            return alias.value
+
+    def balanced(self) -> str:
+        text = super().balanced()
+        for use in _ALIAS_USE.finditer(text):
+            if use[0] in self._aliases:
+                self._use_alias(use[0])
+        return text
+
+    def written_out(self, start: int, end: int) -> str:
+        """That text on one line, with no aliases."""
+
+        def expand(use: re.Match[str]) -> str:
+            if use[0].isspace() or use[0].startswith("//"):
+                return " "
+            alias = self._aliases.get(use[0])
+            if alias is None or (alias.span and alias.span[1] > start):
+                return use[0]
+            return self.written_out(*alias.span) if alias.span else "loc(unknown)"
+
+        return _ALIAS_USE.sub(expand, self.text[start:end])
 
     def resource_section(self) -> None:
         """`{-# section: { dialect: { name: "0x..." } } #-}`."""
@@ -110,9 +138,9 @@ class AttributeParser(Scanner):
             with self.nested():
                 return self._shaped_type(kind, start)
         if self.peek("!") and (found := self.match(ALIAS)):
-            if isinstance(self.aliases.get(found[0]), WrittenType):
-                alias: WrittenType = self.aliases[found[0]]
-                return alias
+            if found[0] in self._aliases:
+                type_ = self._use_alias(found[0])
+                return type_ if isinstance(type_, WrittenType) else self.expected("a type")
             if "." not in found[0]:
                 self.fail(f"the type alias {found[0]} is not defined", start)
         elif not any(map(self.accept, ("complex", "tuple", "none"))):
@@ -200,8 +228,8 @@ class AttributeParser(Scanner):
 
     def _dialect_attribute(self) -> Attribute:
         found = self.take(ALIAS, "an attribute")
-        if found[0] in self.aliases:
-            return self.aliases[found[0]]
+        if found[0] in self._aliases:
+            return self._use_alias(found[0])
         if "." not in found[0] and not self.peek("<"):
             self.fail(f"the alias {found[0]} is not defined", found.start())
         body: Attribute = ""

@@ -53,7 +53,7 @@ class Scanner:
 
     def __init__(self, source: Source) -> None:
         self.source, self.text = source, source.text
-        self.position = self.previous_end = self._depth = 0
+        self.position = self.previous_end = self.deepest = self._depth = 0
         self.move_to(0)
 
     def move_to(self, position: int) -> None:
@@ -146,11 +146,12 @@ class Scanner:
         raise self.source.error(start, "this bracket is never closed")
 
     @contextmanager
-    def nested(self) -> Iterator[None]:
-        if self._depth == MAX_NESTING:
+    def nested(self, levels: int = 1) -> Iterator[None]:
+        if self._depth + levels > MAX_NESTING:
             self.fail(f"nested more than {MAX_NESTING} deep")
-        self._depth += 1
+        self._depth += levels
+        self.deepest = max(self.deepest, self._depth)
         try:
             yield
         finally:
-            self._depth -= 1
+            self._depth -= levels

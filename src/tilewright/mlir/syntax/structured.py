@@ -23,6 +23,11 @@ def index(p: Parser, op: Operation) -> None:
     follow(p, op, "attrs : R")
 
 
+def fill(p: Parser, op: Operation) -> None:
+    older = p.peek("(")
+    follow(p, op, "( % , % ) attrs : T* ->R" if older else "attrs ins ( %: ) outs ( %: ) attrs ->R")
+
+
 def elementwise(p: Parser, op: Operation) -> None:
     follow(p, op, "(? < &kind > ?) keys attrs ins ( %: ) outs ( %: ) attrs ->R")
 

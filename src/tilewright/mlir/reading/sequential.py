@@ -1,0 +1,68 @@
+"""A structured op whose body is not straight-line code becomes loops over its elements."""
+
+from collections.abc import Sequence
+
+from tilewright.ir.core import Value
+from tilewright.ir.dims import Dim
+from tilewright.ir.maps import Map, compose
+from tilewright.ir.signatures import expect
+from tilewright.ir.types import TensorType
+from tilewright.mlir.reading.control import loop
+from tilewright.mlir.reading.generics import fit_operands
+from tilewright.mlir.reading.reader import Reader
+from tilewright.mlir.reading.types import plain
+from tilewright.mlir.syntax.tree import Name, Operation, Region
+
+MAX_UNROLLED = 64
+
+
+def needs_loops(r: Reader, region: Region) -> bool:
+    """Whether it makes tensors, or has a loop that is not short enough to unroll."""
+    constants = {
+        op.results[0]: plain(op.attributes.get("value"))
+        for op in region.walk()
+        if op.name == "arith.constant" and op.results
+    }
+
+    def number(name: Name) -> object:
+        return constants.get(name, r.known(r.values[name]) if name in r.values else None)
+
+    def is_straight(op: Operation) -> bool:
+        if op.name == "scf.for":
+            match [number(name) for name in op.operands[:3]]:
+                case [int(lower), int(upper), int(step)]:
+                    return upper - lower <= MAX_UNROLLED * step
+            return False
+        makes_tensor = any(name.type.kind == "tensor" for name in op.results)
+        return op.name in ("arith.constant", "tensor.cast") or not (
+            makes_tensor or op.name == "scf.while"
+        )
+
+    return not all(map(is_straight, region.walk()))
+
+
+def element_loops(
+    r: Reader, op: Operation, operands: Sequence[Value], maps: Sequence[Map]
+) -> Sequence[Value]:
+    count, region = len(op.results), op.regions[0]
+    extents, fitted = fit_operands(r, operands, maps, count)
+
+    def nest(point: list[Dim], outputs: Sequence[Value]) -> Sequence[Value]:
+        if len(point) < len(extents):
+            limits = 0, extents[len(point)], 1
+            return loop(r, op, limits, outputs, lambda i, xs: nest([*point, r.dim(i)], xs))
+        places = [compose(indices, point) for indices in maps]
+        elements = [
+            r.b.extract(value, place) if isinstance(value.type, TensorType) else value
+            for value, place in zip((*fitted[:-count], *outputs), places, strict=True)
+        ]
+        outer, r.point = r.point, point
+        results = r.run(region, elements[: len(region.arguments)])
+        r.point = outer
+        expect(len(results) == count, f"must yield {count} values")
+        return [
+            r.b.insert(r.b.fill((1,) * len(place), result), output, place)
+            for result, output, place in zip(results, outputs, places[-count:], strict=True)
+        ]
+
+    return nest([], fitted[-count:])
