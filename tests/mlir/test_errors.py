@@ -115,7 +115,8 @@ def test_locations_and_arithmetic_that_double_at_each_step_stay_small():
 
 def test_a_long_chain_of_ops_and_calls_needs_no_deep_stack():
     text = "".join(
-        f"func.func @f{i}(%a: f32) -> f32 {{ %r = call @f{i + 1}(%a) : (f32) -> f32 return %r : f32 }}"
+        f"func.func @f{i}(%a: f32) -> f32 {{"
+        f"%r = call @f{i + 1}(%a) : (f32) -> f32 return %r : f32 }}"
         for i in range(1200)
     )
     chain = "".join(f"%{i + 1} = arith.negf %{i} : f32\n" for i in range(3000))
