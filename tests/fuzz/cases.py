@@ -47,6 +47,14 @@ _WEIGHTS = {
 _STEPS = {step.__name__: step for step in _WEIGHTS}
 _OFF = {"winograd": 0.6}
 """How often a pass is disabled, if not seldom."""
+_SHAKEN = {
+    "caches": 0.2,
+    "splits": 0.2,
+    "tiles": 0.2,
+    "workgroups": 0.2,
+    "joins": 0.3,
+    "schedules": 0.3,
+}
 _LARGEST = (1, 2, 3, 5, 9, 17, 33, 128, 5000)
 
 
@@ -71,7 +79,7 @@ def draw_case(seed):
         target=rng.choice(["host", "host", "x86-64-v3", "x86-64-v2"]),
         threads=rng.choice([1, 2, 3]),
         disabled=tuple(name for name in sorted(OPTIONAL) if rng.random() < _OFF.get(name, 0.04)),
-        shaken=tuple(x for x in ("caches", "splits", "tiles", "workgroups") if rng.random() < 0.2),
+        shaken=tuple(name for name, rate in _SHAKEN.items() if rng.random() < rate),
     )
 
 

@@ -8,10 +8,13 @@ import traceback
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from tests.fuzz.cases import build
 from tests.support.guarded import guarded
+from tests.support.guards import run_guarded
 from tests.support.programs import assert_close
+from tests.support.schedules import random_decisions
 from tilewright import pipeline, targets
 from tilewright.api.build import Build
 from tilewright.ir.interpreter import interpret
@@ -88,13 +91,23 @@ def check(case, blame=False):
         observe("random splits", module := split_reduction(module, lambda op: _ratio(rng, op)))
     if "tiles" in case.shaken:
         observe("random tiles", module := tile_reduction(module, lambda op: _tiles(rng, op)))
-    module = pipeline.lower(module, options, stop="schedule", observe=observe)
+    with random_decisions(case.seed, case.shaken):
+        module = pipeline.lower(module, options, stop="schedule", observe=observe)
     if "workgroups" in case.shaken:
         module = rewrite(module, lambda b, op: _with_random_workgroups(rng, b, op))
     compiled = Build(module, options, (lambda _, lowered: verify(lowered)) if blame else None)
     verify(compiled.lowered)
     model = Model(compiled.artifact(), case.threads)
-    compare(lambda inputs: model.run([guarded(x, at_end=case.seed % 4 > 0) for x in inputs]))
+
+    def run(inputs):
+        return model.run([guarded(x, at_end=case.seed % 4 > 0) for x in inputs])
+
+    compare(run)
+    if "schedules" in case.shaken:
+        # These always use the threads, and their scratch is the likeliest to stray.
+        bits = [x.tobytes() for x in run(runs[0])]
+        for model.threads in (1, 2, 5):
+            assert [x.tobytes() for x in run_guarded(model, runs[0], pytest.MonkeyPatch())] == bits
 
 
 def _target(case):

@@ -18,7 +18,8 @@ from tilewright.ir.tensor import Generic, Insert
 from tilewright.ir.types import I8, I16, I32
 from tilewright.transforms.combiner import Combiner, find_combiner
 from tilewright.transforms.contraction import find_contraction
-from tilewright.transforms.fuse.kernels import is_regular
+from tilewright.transforms.fuse.kernels import feeds_epilogue, is_regular
+from tilewright.transforms.work import has_control_flow
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,6 +238,19 @@ def _merge(nests: Nests, outer: Axis, inner: Axis) -> Nests:
         for s in nests.stages
     )
     return Nests(nests.kernel, update(nests.shared), stages)
+
+
+def may_take_epilogue(nests: Nests, position: int) -> bool:
+    """Whether the next stage alone uses this one's results, point by point, in the same tiles."""
+    stage, *later = nests.stages[position:]
+    return (
+        bool(later)
+        and feeds_epilogue(stage.op, later[0].op)
+        and not has_control_flow(later[0].op)
+        and not any(value.op is stage.op for other in later[1:] for value in other.op.operands)
+        and all(nests.is_scratch(result) for result in stage.op.results)
+        and all((axis in stage.axes) == (axis in later[0].axes) for axis in nests.shared)
+    )
 
 
 def epilogue_point(stage: Stage, consumer: Generic) -> Map:

@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tilewright.codegen.stages import Access, Axis, Nests, Stage, epilogue_point, index_expressions
+from tilewright.codegen.stages import (
+    Access,
+    Axis,
+    Nests,
+    Stage,
+    epilogue_point,
+    index_expressions,
+    may_take_epilogue,
+)
 from tilewright.cost.layouts import spare_registers
 from tilewright.cost.registers import register_tile
 from tilewright.cost.traffic import all_accesses, choose_vector, contiguous_axis, distance
@@ -11,7 +19,7 @@ from tilewright.ir import dims
 from tilewright.ir.dims import Apply
 from tilewright.ir.kernel import StageSchedule
 from tilewright.targets import CACHE_LINE, Target
-from tilewright.transforms.fuse.kernels import feeds_epilogue, is_regular
+from tilewright.transforms.fuse.kernels import is_regular
 from tilewright.transforms.work import (
     body_cost,
     estimate,
@@ -341,18 +349,10 @@ def _transpose_in_registers(choice: Choice, reads: Sequence[Access]) -> None:
 
 
 def _takes_epilogue(choice: Choice, nests: Nests, position: int) -> bool:
-    """Whether the next stage is small, runs along the same lanes, and is the results' only user."""
-    stage, later = choice.stage, nests.stages[position + 1 :]
-    if not later or not feeds_epilogue(stage.op, consumer := later[0].op):
+    """Whether the next stage may run as one, is small, and runs along the same lanes."""
+    if not may_take_epilogue(nests, position):
         return False
-    if has_control_flow(consumer):
-        return False
-    if any(value.op is stage.op for other in later[1:] for value in other.op.operands):
-        return False
-    if not all(nests.is_scratch(result) for result in stage.op.results):
-        return False
-    if any((axis in stage.axes) != (axis in later[0].axes) for axis in nests.shared):
-        return False
+    stage, consumer = choice.stage, nests.stages[position + 1].op
     tile = volume(choice.unroll.get(axis, 1) for axis in choice.parallel)
     if tile > 1 and tile * body_cost(consumer.body) > EPILOGUE_SIZE:
         return False

@@ -11,27 +11,36 @@ class StageSchedule:
     """How one generic of a kernel runs within a workgroup.
 
     Loops are named by position, after those that run through memory as one are merged.
+
+    Every choice within the rules below is legal, whatever the sizes. A stage *regroups* if it has
+    a reduction loop and a combiner; `parts`, `block` and `depth` need that. A stage with control
+    flow has no unrolling, no vector and no regrouping. One whose results are indexed irregularly
+    runs in its own order, whatever is said here.
     """
 
     order: tuple[int, ...]
-    """Outermost first. The reduction loops run inside the parallel ones."""
+    """Outermost first. The reduction loops run inside the parallel ones, and keep their order
+    unless the stage is `reorderable`."""
     unroll: tuple[int, ...]
     """For each loop, how many points or vectors of it one register tile holds."""
     vector: int | None = None
-    """The loop that runs across the lanes."""
+    """The loop that runs across the lanes: a parallel one, or the innermost if the stage regroups."""
     lanes: int = 1
+    """A power of two, which may be wider than the target's registers. 1 without a `vector`."""
     parts: int = 1
     """How many accumulators share the unrolled steps of the innermost reduction loop."""
     block: int = 0
-    """How many steps a sum takes before it starts afresh, to bound its error; 0 for all."""
+    """After how many steps, at least 2, a sum starts afresh to bound its error; 0 for never."""
     depth: int = 0
     """How many points of the first reduction loop one pass over the results takes; 0 for all."""
     panel: int = 0
     """How many parallel loops stay outside those passes."""
     prefetch: int | None = None
-    """The packed input whose next panel is fetched while this one is in use."""
+    """The packed input whose next panel is fetched while this one is in use. It is only a hint,
+    but needs a reduction loop and a parallel `vector`."""
     epilogue: bool = False
-    """Whether the next stage runs on this one's results while they are in registers."""
+    """Whether the next stage runs on this one's results while they are in registers, where
+    `may_take_epilogue` allows it. That stage's own schedule is then not used."""
     streaming: bool = False
     """Whether the results go past the caches."""
 
@@ -39,7 +48,7 @@ class StageSchedule:
 @dataclass(frozen=True, slots=True)
 class Schedule:
     workgroup: tuple[Dim, ...]
-    """The tile of each of the kernel's shared loops."""
+    """The tile of each of the kernel's shared loops: any positive size, static or not."""
     grid: tuple[int, ...]
     """The order of the shared loops, outermost first."""
     stages: tuple[StageSchedule, ...]
@@ -47,7 +56,7 @@ class Schedule:
     """The workgroups stay on the calling thread unless this is positive."""
     strip: Dim = 0
     """How much of its innermost shared loop a workgroup takes through all the stages at a time,
-    or 0 for all of it. Stages that lack the loop run once, before the first strip."""
+    or 0 for all of it. It need not divide the tile. Stages that lack the loop run once, first."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
