@@ -141,9 +141,10 @@ class _Nest:
         if epilogue is not None:
             held = dict(zip(op.results, values, strict=True))
             op, point = epilogue, epilogue_point(self.stage, epilogue)
-            values = self.body.compute(
-                inner, op, point, self.body.read_inits(inner, op, point), held
-            )
+            # It runs even if the reduction's loops are empty, so they prove nothing about it.
+            extents = {axis.index: axis.extent for axis in self.loops if not axis.reduction}
+            after = replace(self.body, extents=extents)
+            values = after.compute(inner, op, point, after.read_inits(inner, op, point), held)
         for value, result, indices in zip(values, op.results, op.result_maps, strict=True):
             indices = compose(indices, point)
             self.storage.write(inner, value, result, indices, self.at, self.plan.streaming)

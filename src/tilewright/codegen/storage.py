@@ -69,6 +69,9 @@ class Storage:
             indices for value, indices in zip(op.operands, op.maps, strict=True) if value is old
         }
         later = list(stages[stages.index(stage) + 1 :])
+        # With strips, a stage that lacks a shared loop runs ahead of those that have it.
+        lacking = set(self._nests.shared).difference(stage.axes)
+        later += [s for s in stages if not lacking.isdisjoint(s.axes)]
         # An epilogue runs while its reduction is still reading.
         later += [
             s

@@ -160,7 +160,7 @@ class _Tiler:
         reduce, depth = self.reduce, self.op.depth
         assert reduce is not None
         first, *others = reduce.loops
-        exact = first.extent % depth == 0
+        exact = first.extent % depth == 0 and dims.at_most(1, first.extent)
         size = depth if exact else dims.minimum(depth, first.extent - index * depth)
         step = Symbol("k", 0, depth - 1)
         tail = first.tail if depth % first.step == 0 else None

@@ -24,7 +24,7 @@ class StageSchedule:
     unroll: tuple[int, ...]
     """For each loop, how many points or vectors of it one register tile holds."""
     vector: int | None = None
-    """The loop that runs across the lanes: a parallel one, or the innermost if the stage regroups."""
+    """The loop across the lanes: a parallel one, or the innermost if the stage regroups."""
     lanes: int = 1
     """A power of two, which may be wider than the target's registers. 1 without a `vector`."""
     parts: int = 1
