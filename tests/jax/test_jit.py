@@ -67,7 +67,7 @@ def test_one_compilation_for_each_signature():
     for x, power in [(X, 2), (X + 1, 2), (np.asarray(X), 2), (X, 3), (X[0], 3), (X, 2)]:
         assert_same(function(x, power), jnp.asarray(x) ** power)
     assert traces == [((5, 7), 2), ((5, 7), 3), ((7,), 3)]
-    assert len(function._executables) == 3
+    assert len(function._programs) == 3
 
 
 def test_the_configuration_is_part_of_the_signature():

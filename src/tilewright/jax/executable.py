@@ -1,5 +1,7 @@
 """One signature of a function, compiled: takes its leaves, and returns its result."""
 
+import copy
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -26,16 +28,34 @@ class Executable:
         self._constants = [np.asarray(x) for x in internals.hoisted_constants(lowered)]
         avals = [*self._constants, *traced.jaxpr.in_avals]
         self._readers = [(i, _reader(avals[i])) for i in bindings.kept_arguments(lowered)]
+        self._avals, self._is_plain = avals, False
         self._writers = [_writer(aval) for aval in traced.jaxpr.out_avals]
         self._unflatten = traced.out_tree.unflatten
+        self._is_leaf = jax.tree_util.treedef_is_leaf(traced.out_tree) and len(self._writers) == 1
 
-    def __call__(self, leaves: Sequence[Any]) -> Any:
-        if self._constants:
+    def specialized(self, leaves: Sequence[Any]) -> "Executable":
+        """A copy for leaves of these classes and dtypes, which converts none if it need not."""
+        variant = copy.copy(self)
+        whole = not self._constants and len(self._readers) == len(leaves)
+        variant._is_plain = whole and all(map(_has_type, leaves, self._avals))
+        return variant
+
+    def run(self, leaves: Sequence[Any]) -> Any:
+        if self._is_plain:
+            arrays = tuple(map(np.asarray, leaves))
+        else:
             leaves = [*self._constants, *leaves]
+            arrays = tuple([read(leaves[i]) for i, read in self._readers])
         # The results of earlier calls that are dead give their memory back, for this one to use.
         internals.release_buffers()
-        results = self.model.run([read(leaves[i]) for i, read in self._readers])
-        return self._unflatten([write(x) for write, x in zip(self._writers, results, strict=True)])
+        results = self.model.run(arrays)
+        if self._is_leaf:
+            return self._writers[0](results[0])
+        return self._unflatten(map(operator.call, self._writers, results))
+
+
+def _has_type(leaf: Any, aval: Any) -> bool:
+    return type(leaf) in internals.ARRAYS and leaf.dtype == aval.dtype != jax.dtypes.float0
 
 
 def _reader(aval: Any) -> Convert:

@@ -8,6 +8,7 @@ from types import MethodType
 from typing import Any
 
 import jax
+import numpy as np
 
 from tilewright.errors import UnsupportedError
 from tilewright.jax.executable import Executable
@@ -20,6 +21,13 @@ from tilewright.jax.internals import (
 )
 
 _COMPILER_OPTIONS = ("threads", "fast_math", "precision", "cache")
+
+
+def _type_of(leaf: Any) -> object:
+    kind = type(leaf)
+    if kind is ArrayImpl:
+        return leaf.aval
+    return (leaf.shape, leaf.dtype) if kind is np.ndarray else (kind, jax.typeof(leaf))
 
 
 class FallbackWarning(UserWarning):
@@ -38,6 +46,7 @@ class Jitted:
         self.lower, self.trace, self.eval_shape = jitted.lower, jitted.trace, jitted.eval_shape
         self._parse = argument_parser(jitted)
         self._executables: dict[object, Executable | None] = {}
+        self._programs: dict[object, Executable | None] = {}
         self._lock = threading.RLock()
         self._warned = False
 
@@ -46,25 +55,27 @@ class Jitted:
             return self._jitted(*args, **kwargs)
         try:
             structure, leaves = self._parse(args, kwargs)
-            types = [x.aval if type(x) is ArrayImpl else jax.typeof(x) for x in leaves]
-            key = (structure, settings(), *types)
+            key = (structure, settings(), *map(_type_of, leaves))
             executable = self._executables[key]
         except KeyError:
-            executable = self._compile(key, args, kwargs)
+            executable = self._compile(key, leaves, args, kwargs)
         except (TypeError, ValueError):
             executable = None  # JAX explains what is wrong with the arguments.
-        return self._jitted(*args, **kwargs) if executable is None else executable(leaves)
+        return self._jitted(*args, **kwargs) if executable is None else executable.run(leaves)
 
-    def _compile(self, key: object, args: Any, kwargs: Any) -> Executable | None:
+    def _compile(self, key: object, leaves: Any, args: Any, kwargs: Any) -> Executable | None:
         with self._lock:
-            if key not in self._executables:
-                traced = self._jitted.trace(*args, **kwargs)
+            # Arrays from NumPy and from JAX have keys of their own, but trace to the same program.
+            traced = self._jitted.trace(*args, **kwargs)
+            program = (traced.jaxpr, traced.out_tree, settings())
+            if program not in self._programs:
                 try:
-                    self._executables[key] = Executable(traced, self._options)
+                    self._programs[program] = Executable(traced, self._options)
                 except UnsupportedError as error:
-                    self._executables[key] = None
+                    self._programs[program] = None
                     self._warn(f"{traced.fun_name} runs through jax.jit: {error}")
-            return self._executables[key]
+            shared = self._programs[program]
+            return self._executables.setdefault(key, shared and shared.specialized(leaves))
 
     def _warn(self, message: str) -> None:
         if not self._warned:
@@ -73,6 +84,7 @@ class Jitted:
 
     def clear_cache(self) -> None:
         self._executables.clear()
+        self._programs.clear()
         self._jitted.clear_cache()
 
     def __get__(self, instance: object, owner: object = None) -> Callable[..., Any]:

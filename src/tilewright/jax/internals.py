@@ -1,15 +1,17 @@
 """The private parts of JAX that a call needs. The public ways cost ten times as much or more."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax._src import config, core
 from jax._src.random.prng import PRNGKeyArray
 from jaxlib import _jax
 
 ArrayImpl: Any = _jax.ArrayImpl
+ARRAYS = frozenset((ArrayImpl, np.ndarray))
 at_top_level: Callable[[], bool] = core.trace_ctx.is_top_level
 """Whether no transformation is tracing."""
 settings: Callable[[], Any] = config.trace_context
@@ -19,14 +21,18 @@ release_buffers: Callable[[], None] = _jax.collect_garbage
 """JAX holds on to the memory of a dead array until this runs."""
 
 
-def argument_parser(jitted: Any) -> Callable[..., tuple[Any, list[Any]]]:
-    """From values and names to a hashable structure, statics included, and the other leaves."""
+def argument_parser(jitted: Any) -> Callable[..., tuple[Any, Sequence[Any]]]:
+    """From `args` and `kwargs` to a hashable structure, statics included, and the other leaves."""
     info, registry = jitted._jit_info, jax.tree_util.default_registry
     numbers, names = list(info.static_argnums), list(info.static_argnames)
     parse: Any = _jax.jax_jit.parse_arguments
-    return lambda args, kwargs: parse(
-        args, tuple(kwargs.values()), tuple(kwargs), numbers, names, registry
-    )
+
+    def parser(args: Any, kwargs: Any) -> Any:
+        if not (kwargs or numbers) and ARRAYS.issuperset(map(type, args)):
+            return None, args
+        return parse(args, tuple(kwargs.values()), tuple(kwargs), numbers, names, registry)
+
+    return parser
 
 
 def hoisted_constants(lowered: Any) -> list[Any]:
