@@ -39,6 +39,7 @@ from tilewright.transforms.reshapes import propagate_reshapes
 from tilewright.transforms.scaled_integers import scale_to_integers
 from tilewright.transforms.scales import fold_scales
 from tilewright.transforms.set_encoding import fixed_padding, set_encoding
+from tilewright.transforms.sibling_reductions import merge_sibling_reductions
 from tilewright.transforms.split_reduction import split_reduction
 from tilewright.transforms.unit_dims import fold_unit_dims
 from tilewright.transforms.winograd import winograd
@@ -88,6 +89,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
     "restructure": [
         ("use-reciprocals", lambda m, _: use_reciprocals(m)),
         ("fuse", lambda m, _: fuse_elementwise(m, reductions_only=True)),
+        ("fuse", lambda m, _: merge_sibling_reductions(m)),
         ("split-reduction", lambda m, o: split_reduction(m, split_ratio, o.remarks)),
         ("winograd", lambda m, o: winograd(m, partial(winograd_tile, o.target), o.remarks)),
         ("scale-to-integers", _scale_to_integers),

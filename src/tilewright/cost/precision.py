@@ -17,6 +17,8 @@ from tilewright.transforms.work import volume
 
 SCALING = 20
 """To measure, scale and store one element of an input."""
+PACKED = 5
+"""How many times that an element costs if it must also be packed in panels at run time."""
 RESCALING = 8
 LAUNCH = 100_000
 
@@ -38,6 +40,6 @@ def fixed_side(target: Target, op: Generic) -> Fixed | None:
     if min(run, columns) < target.lanes(F32) or all(weights):
         return None
     saved = rows * columns * depth * (1 / 2 if has_vnni(target) else 3 / 8)
-    scaled = rows + (0 if weights[fixed.value] else 2 * columns)
+    scaled = rows + (0 if weights[fixed.value] else PACKED * columns)
     spent = scaled * depth * SCALING + rows * columns * RESCALING
     return fixed if batch * (saved - spent) > LAUNCH else None

@@ -7,16 +7,38 @@ from tilewright.ir.maps import loops_in
 from tilewright.ir.tensor import Generic, TopK
 from tilewright.ir.types import I1
 from tilewright.transforms.contraction import find_contraction
+from tilewright.transforms.split_reduction import Outer
 from tilewright.transforms.work import reuses_operands, volume, work
 
 WANTED_PARTS = 32
 LONGEST_COLUMN = 4096
+SHORTEST_ROW = 64
+MOST_ROWS = 1024
 TOPK_CHUNK = 1 << 17
 
 
-def split_ratio(op: Generic | TopK) -> int | None:
+def split_ratio(op: Generic | TopK) -> int | Outer | None:
     if isinstance(op, TopK):
         return _topk_ratio(op)
+    ratio = _reduction_ratio(op)
+    return None if ratio is None else _outer_loops(op, ratio) or ratio
+
+
+def _outer_loops(op: Generic, ratio: int) -> Outer | None:
+    """Whole rows make parts that are contiguous, and that can join the kernel that makes them."""
+    if reuses_operands(op):
+        return None
+    extents = [op.extents[loop] for loop in sorted(op.reductions)]
+    counts = [n for n in range(1, len(extents)) if volume(extents[n:]) >= SHORTEST_ROW]
+    for count in counts:
+        parts = dims.product(extents[:count])
+        if isinstance(parts, int) and parts >= ratio:
+            return Outer(count) if parts <= MOST_ROWS else None
+    # A size that is not known may well be 1, so every such loop is needed.
+    return Outer(counts[-1]) if counts and dims.symbols_of(*extents[: counts[-1]]) else None
+
+
+def _reduction_ratio(op: Generic) -> int | None:
     depth = dims.product(op.extents[loop] for loop in op.reductions)
     results = dims.product(op.extents[loop] for loop in op.parallel)
     if not isinstance(results, int) or not op.inputs:

@@ -1,6 +1,7 @@
 """Splits a deep reduction or a top-k into independent parts and a short merge."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilewright.errors import InputError
@@ -24,8 +25,16 @@ from tilewright.transforms.separate_nan import regroup
 from tilewright.transforms.split_topk import split_topk
 from tilewright.transforms.work import estimate
 
-Control: TypeAlias = Callable[[Generic | TopK], int | Sequence[int] | None]
-"""The ratio for a reduction, or for a top-k one ratio for each depth."""
+
+@dataclass(frozen=True, slots=True)
+class Outer:
+    """Asks for a partial result at each point of the first `loops` of the reduction."""
+
+    loops: int
+
+
+Control: TypeAlias = Callable[[Generic | TopK], int | Outer | Sequence[int] | None]
+"""How to split a reduction, mostly by a ratio. For a top-k, one ratio for each depth."""
 
 
 def fixed_ratios(matmul: int = 1, topk: Sequence[int] = (), ratio: int = 1) -> Control:
@@ -52,11 +61,13 @@ def split_reduction(
         chosen = control(op)
         if chosen is None:
             return None
+        if any(operand.shape and operand.tensor.encoding for operand in op.operands):
+            return Declined("an operand has an encoding")
+        if isinstance(chosen, Outer):
+            return split_outer(b, op, chosen.loops) if isinstance(op, Generic) else None
         ratios = list(chosen) if isinstance(chosen, Sequence) else [chosen]
         if all(ratio <= 1 for ratio in ratios):
             return Declined("a ratio of 1 splits nothing")
-        if any(operand.shape and operand.tensor.encoding for operand in op.operands):
-            return Declined("an operand has an encoding")
         if isinstance(op, TopK):
             return split_topk(b, op, ratios)
         if len(ratios) > 1:
@@ -86,24 +97,46 @@ def split_generic(b: Builder, op: Generic, ratio: int) -> Sequence[Value] | Decl
     return regroup(b, op, lambda op, found: _split(b, op, found, loop, parts), in_order=True)
 
 
+def split_outer(b: Builder, op: Generic, count: int) -> Sequence[Value] | Declined:
+    """Make the outer loops of a reduction parallel. That leaves no remainder at any size.
+
+    before:  s += x[i, j]
+    after:   p[i] += x[i, j];  s += p[i]
+    """
+    outer = sorted(op.reductions)[:count]
+    if not 0 < count < len(op.reductions):
+        return Declined("the reduction has no loops besides the outer ones")
+    return regroup(
+        b, op, lambda op, found: _in_parts(b, op, found, whole_spans(op), outer), in_order=True
+    )
+
+
+def _in_parts(
+    b: Builder, op: Generic, combiner: Combiner, spans: Sequence[Span], parts: Sequence[int]
+) -> Sequence[Value]:
+    """A partial result at each point of the new loops `parts`, and the op that applies them."""
+    kept = stored_order(op)
+    extents = {loop: n for span in spans for loop, n in zip(span.loops, span.sizes, strict=True)}
+    axes = [*parts, *(spans[loop].loops[0] for loop in kept)]
+    sizes = [extents[loop] for loop in axes]
+    starts = identities(b, op, combiner, sizes)
+    partials = run_part(b, op, spans, [(start, projection(axes)) for start in starts])
+    renumbered = [LOOPS[kept.index(i)] if i in kept else 0 for i in range(len(op.extents))]
+    indices = projection((*range(len(kept), len(axes)), *range(len(kept))))
+    return b.generic(
+        [(partial, indices) for partial in partials],
+        [(init, compose(m, renumbered)) for init, m in zip(op.inits, op.result_maps, strict=True)],
+        accumulating(combiner.apply),
+        (*sizes[len(parts) :], *sizes[: len(parts)]),
+    )
+
+
 def _split(b: Builder, op: Generic, combiner: Combiner, loop: int, ratio: int) -> Sequence[Value]:
     extent = op.extents[loop]
     chunk = extent // ratio
     spans = whole_spans(op, first=1)
     spans[loop] = Span(0, (ratio, chunk), (0, loop + 1))
-    kept = stored_order(op)
-    sizes = [op.extents[i] for i in kept]
-    indices = projection((0, *(i + 1 for i in kept)))
-    starts = identities(b, op, combiner, (ratio, *sizes))
-    partials = run_part(b, op, spans, [(start, indices) for start in starts])
-
-    renumbered = [LOOPS[kept.index(i)] if i in kept else 0 for i in range(len(op.extents))]
-    results = b.generic(
-        [(partial, projection((len(kept), *range(len(kept))))) for partial in partials],
-        [(init, compose(m, renumbered)) for init, m in zip(op.inits, op.result_maps, strict=True)],
-        accumulating(combiner.apply),
-        (*sizes, ratio),
-    )
+    results = _in_parts(b, op, combiner, spans, [0])
     rest = extent - chunk * ratio
     if rest == 0:
         return results
