@@ -1,0 +1,21 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import command
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/cli.md"])
+def test_sessions_print_what_the_page_shows(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    sessions = "".join(re.findall(r"```console\n(.*?)```", (ROOT / page).read_text(), re.S))
+    steps = re.findall(r"^\$ tilewright (.*)\n((?:[^$].*\n)*)", sessions, re.M)
+    assert steps
+    for arguments, shown in steps:
+        _, out, err = command(*shlex.split(arguments))
+        assert out + err == shown
