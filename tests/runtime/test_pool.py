@@ -69,18 +69,35 @@ def running_threads():
     return sum(state.rpartition(")")[2].split()[0] == "R" for state in states)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_the_child_of_a_fork_gets_threads_that_sleep_and_wake(check):
-    assert is_helped(check)
+def holds_in_a_fork(condition):
     child = os.fork()
     if child == 0:
         passed = False
         try:
-            sleeps = (time.sleep(0.01) or running_threads() == 1 for _ in range(500))
-            passed = is_helped(check) and any(sleeps) and is_helped(check)
+            passed = condition()
         finally:
             os._exit(not passed)
-    assert os.waitpid(child, 0)[1] == 0
+    return os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_child_of_a_fork_gets_threads_that_sleep_and_wake(check):
+    sleeps = (time.sleep(0.01) or running_threads() == 1 for _ in range(500))
+    assert is_helped(check)
+    assert holds_in_a_fork(lambda: is_helped(check) and any(sleeps) and is_helped(check))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_a_thread_keeps_off_one_of_the_callers_cpus(check):
+    allowed = os.sched_getaffinity(0)
+
+    def is_apart():
+        check(2, 2, 1)
+        (thread,) = {int(name) for name in os.listdir("/proc/self/task")} - {os.getpid()}
+        return os.sched_getaffinity(thread) < allowed == os.sched_getaffinity(0)
+
+    assert holds_in_a_fork(lambda: any(is_apart() for _ in range(100)))
 
 
 def test_cancel_is_seen_between_indices():

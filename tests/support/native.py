@@ -1,11 +1,12 @@
 """Builds programs of buffer and vector ops by hand, and runs them as machine code."""
 
 import ctypes
+import re
 from functools import cache
 
 import numpy as np
 
-from tilewright.codegen.link import compile_object
+from tilewright.codegen.link import assembly, compile_object
 from tilewright.codegen.llvm import emit_llvm
 from tilewright.ir.builder import build_block
 from tilewright.ir.core import Function, Module
@@ -100,3 +101,13 @@ def lanewise(body, arrays, lanes=None, target=None, lower=lambda module: module)
     run = compiled(lower(program([*elements, *results], loop)), target)
     assert run([*(np.resize(array, padded) for array in arrays), *outputs]) is abi.Status.OK
     return [output[:count] for output in outputs]
+
+
+def inner_loops(module, target):
+    """The instructions of each basic block that branches to itself."""
+    blocks = re.split(r"^(\.LBB\w+):", assembly(emit_llvm(module, target), target), flags=re.M)
+    return [
+        re.findall(r"^\t([a-z].*)", text[: text.index(f"{label}\n")], flags=re.M)
+        for label, text in zip(blocks[1::2], blocks[2::2], strict=True)
+        if f"{label}\n" in text
+    ]

@@ -1,19 +1,41 @@
 """Turns LLVM text into machine code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from llvmlite import binding
 
+from tilewright.runtime.loader import LLVM_LOCK
 from tilewright.targets import Target
 
 
 def compile_object(text: str, target: Target) -> bytes:
     """A position-independent ELF object."""
     machine, module = _prepare(text, target)
-    return bytes(machine.emit_object(module))
+    with _without_strength_reduction(target):
+        return bytes(machine.emit_object(module))
 
 
 def assembly(text: str, target: Target) -> str:
+    """With LLVM's comments, which name loops, constants and spills."""
     machine, module = _prepare(text, target)
-    return str(machine.emit_assembly(module))
+    machine.set_asm_verbosity(True)
+    with _without_strength_reduction(target):
+        return str(machine.emit_assembly(module))
+
+
+@contextmanager
+def _without_strength_reduction(target: Target) -> Iterator[None]:
+    """That pass takes a third of LLVM's time, and x86's addressing modes leave it nothing to gain.
+
+    The switch is global, so it is put back for other users of llvmlite.
+    """
+    with LLVM_LOCK:
+        binding.set_option("tilewright", f"-disable-lsr={is_x86(target):d}")
+        try:
+            yield
+        finally:
+            binding.set_option("tilewright", "-disable-lsr=0")
 
 
 def _prepare(text: str, target: Target) -> tuple[binding.TargetMachine, binding.ModuleRef]:

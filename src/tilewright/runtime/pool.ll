@@ -10,10 +10,10 @@
 ;
 ; Threads inherit the default floating-point mode from the entry that starts them.
 
-; range, asleep, team, number, semaphore. The padding keeps seats on separate pairs of lines.
-%Seat = type { i64, i64, ptr, i64, [12 x i64] }
-; task, closure, count, grain, units unpaid, then the caller's own: threads started, then seats.
-%Team = type { ptr, ptr, i64, i64, i64, [11 x i64], i64, [15 x i64], [1024 x %Seat] }
+; range, asleep, team, number, semaphore, thread. The padding keeps seats on separate pairs of lines.
+%Seat = type { i64, i64, ptr, i64, [11 x i64], i64 }
+; task, closure, count, grain, units unpaid; threads started, the CPU that they avoid; seats
+%Team = type { ptr, ptr, i64, i64, i64, [11 x i64], i64, [30 x i32], [1024 x %Seat] }
 ; lock, team
 %Slot = type { i64, ptr, [14 x i64] }
 
@@ -22,11 +22,15 @@
 @$budget = protected global i64 0
 
 declare i32 @__register_atfork(ptr, ptr, ptr, ptr)
+declare i32 @__sched_cpucount(i64, ptr)
 declare ptr @calloc(i64, i64)
 declare i32 @clock_gettime(i32, ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_detach(i64)
+declare i32 @pthread_setaffinity_np(i64, i64, ptr)
 declare i32 @pthread_sigmask(i32, ptr, ptr)
+declare i32 @sched_getaffinity(i32, i64, ptr)
+declare i32 @sched_getcpu()
 declare i32 @sched_yield()
 declare i32 @sem_init(ptr, i32, i32)
 declare i32 @sem_post(ptr)
@@ -50,6 +54,8 @@ share:
   %team.at = getelementptr %Slot, ptr %slot, i64 0, i32 1
   %team = load ptr, ptr %team.at
   call void @hire(ptr %team, i64 %width)
+  %cpu = call i32 @sched_getcpu()
+  call void @avoid(ptr %team, i32 %cpu)
   call void @deal(ptr %team, ptr %task, ptr %closure, i64 %count, i64 %width)
   call void @work(ptr %team, i64 0, i64 %width)
   call void @join(ptr %team)
@@ -119,7 +125,6 @@ define internal void @forget_threads() nounwind {
 ; Starts threads until `width` seats are taken. The range of one that fails to start is stolen.
 define internal void @hire(ptr %team, i64 %width) nounwind {
 entry:
-  %thread = alloca i64
   %started.at = getelementptr %Team, ptr %team, i64 0, i32 6
   br label %check
 check:
@@ -132,6 +137,7 @@ start:
   %team.at = getelementptr %Seat, ptr %seat, i64 0, i32 2
   %number.at = getelementptr %Seat, ptr %seat, i64 0, i32 3
   %semaphore = getelementptr %Seat, ptr %seat, i64 0, i32 4
+  %thread = getelementptr %Seat, ptr %seat, i64 0, i32 5
   store ptr %team, ptr %team.at
   store i64 %number, ptr %number.at
   call i32 @sem_init(ptr %semaphore, i32 0, i32 0)
@@ -142,7 +148,54 @@ count:
   %handle = load i64, ptr %thread
   call i32 @pthread_detach(i64 %handle)
   store i64 %number, ptr %started.at
+  %avoided.at = getelementptr %Team, ptr %team, i64 0, i32 7
+  store i32 -1, ptr %avoided.at
   br label %check
+done:
+  ret void
+}
+
+; Lets the threads run wherever the caller may, but for `cpu`, unless that is -1 or there are too
+; few. A kernel that packs tasks onto few CPUs would otherwise wake them on the caller's.
+define internal void @avoid(ptr %team, i32 %cpu) nounwind {
+entry:
+  %set = alloca [1024 x i8], align 8
+  %avoided.at = getelementptr %Team, ptr %team, i64 0, i32 7
+  %avoided = load i32, ptr %avoided.at
+  %is_settled = icmp eq i32 %avoided, %cpu
+  br i1 %is_settled, label %done, label %ask
+ask:
+  store i32 %cpu, ptr %avoided.at
+  %error = call i32 @sched_getaffinity(i32 0, i64 1024, ptr %set)
+  %is_known = icmp eq i32 %error, 0
+  br i1 %is_known, label %count, label %done
+count:
+  %started.at = getelementptr %Team, ptr %team, i64 0, i32 6
+  %started = load i64, ptr %started.at
+  %cpus = call i32 @__sched_cpucount(i64 1024, ptr %set)
+  %cpus.wide = zext i32 %cpus to i64
+  %has_spare = icmp ugt i64 %cpus.wide, %started
+  %is_named = icmp ult i32 %cpu, 8192
+  %may_remove = and i1 %has_spare, %is_named
+  br i1 %may_remove, label %remove, label %loop
+remove:
+  %position = lshr i32 %cpu, 5
+  %word.at = getelementptr i32, ptr %set, i32 %position
+  %word = load i32, ptr %word.at
+  %others = call i32 @llvm.fshl(i32 -2, i32 -2, i32 %cpu)
+  %kept = and i32 %word, %others
+  store i32 %kept, ptr %word.at
+  br label %loop
+loop:
+  %number = phi i64 [1, %count], [1, %remove], [%following, %apply]
+  %is_past = icmp ugt i64 %number, %started
+  br i1 %is_past, label %done, label %apply
+apply:
+  %thread.at = getelementptr %Team, ptr %team, i64 0, i32 8, i64 %number, i32 5
+  %thread = load i64, ptr %thread.at
+  call i32 @pthread_setaffinity_np(i64 %thread, i64 1024, ptr %set)
+  %following = add i64 %number, 1
+  br label %loop
 done:
   ret void
 }
@@ -288,6 +341,8 @@ wait:
   %is_tired = call i1 @spin(ptr %patience)
   br i1 %is_tired, label %nap, label %look
 nap:
+  ; The thread that is awaited may be short of a CPU, and this one is about to be free.
+  call void @avoid(ptr %team, i32 -1)
   call i32 @usleep(i32 20)
   br label %look
 done:

@@ -7,8 +7,16 @@ import threading
 import numpy as np
 import pytest
 
-from tests.support.native import RUNNABLE, compiled, forall, load, new_context, program, store
-from tilewright.codegen.link import assembly
+from tests.support.native import (
+    RUNNABLE,
+    compiled,
+    forall,
+    inner_loops,
+    load,
+    new_context,
+    program,
+    store,
+)
 from tilewright.codegen.llvm import emit_llvm
 from tilewright.ir import dims
 from tilewright.ir.builder import build_block
@@ -148,14 +156,7 @@ def test_equal_parallel_loops_are_defined_once():
 
 
 def inner_loop(module, target):
-    """The instructions of the largest basic block that branches to itself."""
-    blocks = re.split(r"^(\.LBB\w+):", assembly(emit_llvm(module, target), target), flags=re.M)
-    loops = [
-        re.findall(r"^\t([a-z].*)", text[: text.index(f"{label}\n")], flags=re.M)
-        for label, text in zip(blocks[1::2], blocks[2::2], strict=True)
-        if f"{label}\n" in text
-    ]
-    return max(loops, key=len)
+    return max(inner_loops(module, target), key=len)
 
 
 def register_tile(target, rows, columns, unroll=4):

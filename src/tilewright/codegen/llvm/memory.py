@@ -20,7 +20,7 @@ from tilewright.ir.memory import (
     StoreAt,
 )
 from tilewright.ir.scalar import Arith
-from tilewright.ir.types import I1, Scalar, VectorType
+from tilewright.ir.types import I1, Scalar, Type, VectorType
 
 
 def _alloc(w: Writer, op: Alloc) -> None:
@@ -29,20 +29,36 @@ def _alloc(w: Writer, op: Alloc) -> None:
 
 
 def _load(w: Writer, op: Load) -> Term:
-    return _read(w, op.result, address(w, op.operands[0], op.offset), _mask(w, op, 1))
+    pointer, element = address(w, op.operands[0], op.offset), op.result.element
+    features, count = w.unit.target.features, _prefix(op, 1)
+    if not count or "avx512bw" in features or ("avx" in features and element.bytes >= 4):
+        return _read(w, op.types[0], pointer, _mask(w, op, 1))
+    # LLVM would load lane by lane.
+    assert isinstance(op.types[0], VectorType)
+    short = _read(w, VectorType(count, element), pointer, None)
+    lanes = [min(lane, count) for lane in range(op.types[0].lanes)]
+    return _pick(w, [short, Term(short.type, "zeroinitializer")], lanes, element)
 
 
 def _load_at(w: Writer, op: LoadAt) -> Term:
-    return _read(w, op.result, _addresses(w, *op.operands[:2]), _mask(w, op, 2))
+    return _read(w, op.types[0], _addresses(w, *op.operands[:2]), _mask(w, op, 2))
 
 
 def _store(w: Writer, op: Store) -> None:
-    pointer = address(w, op.operands[1], op.offset)
-    _write(w, op.operands[0], pointer, _mask(w, op, 2), op.streaming)
+    source, pointer = op.operands[0], address(w, op.operands[1], op.offset)
+    value, count = w[source], _prefix(op, 2)
+    if count and "avx512bw" not in w.unit.target.features:
+        # A few short stores beat AVX's masked one, which is slow on many CPUs.
+        return _write(w, _pick(w, [value], range(count), source.element), source.element, pointer)
+    if value.lanes and isinstance(source.op, Arith) and source.op.name in SELECTIONS:
+        # Otherwise a selection in place becomes such a masked store.
+        value = w.let(value.type, f"freeze {value}")
+    return _write(w, value, source.element, pointer, _mask(w, op, 2), op.streaming)
 
 
 def _store_at(w: Writer, op: StoreAt) -> None:
-    _write(w, op.operands[0], _addresses(w, *op.operands[1:3]), _mask(w, op, 3))
+    source = op.operands[0]
+    _write(w, w[source], source.element, _addresses(w, *op.operands[1:3]), _mask(w, op, 3))
 
 
 def _addresses(w: Writer, buffer: Value, offsets: Value) -> Term:
@@ -57,6 +73,15 @@ def _mask(w: Writer, op: Op, position: int) -> Term | None:
     mask = op.operands[position]
     known = constant_of(mask)
     return None if known is not None and known.all() else _as_vector(w, w[mask])
+
+
+def _prefix(op: Op, position: int) -> int:
+    """How many lanes are on, if the mask is a constant that turns off only the last few; or 0."""
+    known = constant_of(op.operands[position]) if len(op.operands) > position else None
+    if known is None or known.all() or not known.any():
+        return 0
+    count = int(known.sum())
+    return count if known[:count].all() else 0
 
 
 def _as_vector(w: Writer, value: Term) -> Term:
@@ -74,17 +99,17 @@ def _all_lanes(pointers: Term) -> Term:
     return Term(pointers.shaped("i1"), "splat (i1 1)")
 
 
-def _read(w: Writer, result: Value, pointer: Term, mask: Term | None) -> Term:
+def _read(w: Writer, result: Type, pointer: Term, mask: Term | None) -> Term:
     element = result.element
     if mask is None and not pointer.lanes:
-        type_ = Term(spell(result.type), "").shaped(stored(element))
+        type_ = Term(spell(result), "").shaped(stored(element))
         value = w.let(type_, f"load {type_}, {pointer}, align {element.bytes}")
     else:
         mask = mask or _all_lanes(pointer)
         type_ = mask.shaped(stored(element))
         callee = "@llvm.masked.gather" if pointer.lanes else "@llvm.masked.load"
         value = w.call(type_, callee, _aligned(pointer, element), mask, f"{type_} zeroinitializer")
-        if isinstance(result.type, Scalar):
+        if isinstance(result, Scalar):
             value = w.let(stored(element), f"extractelement {value}, i32 0")
     if element is I1:
         return w.compare("icmp ne", value, 0)
@@ -92,13 +117,14 @@ def _read(w: Writer, result: Value, pointer: Term, mask: Term | None) -> Term:
 
 
 def _write(
-    w: Writer, source: Value, pointer: Term, mask: Term | None, streaming: bool = False
+    w: Writer,
+    value: Term,
+    element: Scalar,
+    pointer: Term,
+    mask: Term | None = None,
+    streaming: bool = False,
 ) -> None:
-    element = source.element
-    value = w.cast("zext", w[source], stored(element))
-    if value.lanes and isinstance(source.op, Arith) and source.op.name in SELECTIONS:
-        # Otherwise a selection in place becomes a masked store, which is slow on many CPUs.
-        value = w.let(value.type, f"freeze {value}")
+    value = w.cast("zext", value, stored(element))
     if mask or pointer.lanes:
         callee = "@llvm.masked.scatter" if pointer.lanes else "@llvm.masked.store"
         mask = mask or _all_lanes(pointer)
@@ -134,11 +160,13 @@ def _shuffle(w: Writer, op: Shuffle) -> Term:
     if isinstance(op.types[0], Scalar):
         source, lane = divmod(op.lanes[0], sources[0].lanes or 1)
         return w.let(type_, f"extractelement {sources[source]}, i32 {lane}")
-    return w.let(type_, f"shufflevector {sources[0]}, {sources[-1]}, {_lane_list(op.lanes)}")
+    return _pick(w, sources, op.lanes, op.result.element)
 
 
-def _lane_list(lanes: Sequence[int]) -> str:
-    return f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+def _pick(w: Writer, sources: Sequence[Term], lanes: Sequence[int], element: Scalar) -> Term:
+    indices = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+    text = f"shufflevector {sources[0]}, {sources[-1]}, {indices}"
+    return w.let(spell(VectorType(len(lanes), element)), text)
 
 
 def _intrinsic(w: Writer, op: Intrinsic) -> Term:
