@@ -209,6 +209,30 @@ A = np.arange(6, dtype=np.int32).reshape(2, 3)
             "2x?",
             [[0, 1, 4], [3, 4, 25]],
         ),
+        (
+            """%r = linalg.map ins(%a : A) outs(%a : A) (%x: i32) {
+              %t = arith.constant dense<[7, 8, 9]> : tensor<3xi32>
+              %j = linalg.index 1 : index
+              %y = tensor.extract %t[%j] : tensor<3xi32>
+              %small = arith.cmpi slt, %j, %c1 : index
+              %s = scf.if %small -> i32 { scf.yield %y : i32 } else {
+                %w = scf.while (%k = %x) : (i32) -> i32 {
+                  %go = arith.cmpi slt, %k, %y : i32  scf.condition(%go) %k : i32
+                } do { ^bb0(%k: i32): %n = arith.addi %k, %k : i32  scf.yield %n : i32 }
+                scf.yield %w : i32 }
+              linalg.yield %s : i32 }""",
+            "2x?",
+            [[7, 8, 16], [7, 8, 10]],
+        ),
+        (
+            """%r = linalg.map ins(%a : A) outs(%a : A) (%x: i32) {
+              %j = linalg.index 1 : index
+              %t = tensor.insert %x into %a[%c1, %j] : A
+              %y = tensor.extract %t[%c1, %c1] : A
+              linalg.yield %y : i32 }""",
+            "2x?",
+            [[4, 1, 4], [4, 4, 4]],
+        ),
         ("%r = tensor.expand_shape %a [[0], [1, 2]] : A into R", "2x?x3", A[:, None]),
         ("%r = tensor.extract_slice %a[0, 2] [2, 3] [1, -1] : A to R", "2x3", A[:, ::-1]),
         (

@@ -4,7 +4,7 @@ from tilewright.ir.core import Block, Op, Value
 from tilewright.ir.dims import Apply, Dim, Symbol, substitute, terms_of
 from tilewright.ir.maps import LOOPS, Map, loop_of
 from tilewright.ir.tensor import Generic, Scan, Scatter, Sort, TopK
-from tilewright.ir.types import I1, TensorType
+from tilewright.ir.types import I1, I32, TensorType
 from tilewright.mlir.order import last_value
 from tilewright.mlir.printing.spelling import commas, dictionary
 from tilewright.mlir.printing.tensors import fill_text, reshape_text
@@ -129,14 +129,19 @@ def _extension(w: Writer, op: Op, head: str, body: Block, results: str, extra: i
 def _topk(w: Writer, op: TopK) -> None:
     values, indices = op.results
     last = last_value(op.body)
-    if last is None:
+    # The first form needs initial values that lose to every input, and takes only i32 indices.
+    name = (
+        "topk" if last is not None and {v.element for v in op.operands[1:]} <= {I32} else "topk_v2"
+    )
+    if last is None or name != "topk":
         inits = [w.empty(values), w.empty(indices)]
     else:
         scalars = w.constant(last, values.element), w.constant(0, indices.element)
         inits = [w.helper(fill_text(w, s, r)) for s, r in zip(scalars, op.results, strict=True)]
     results = w.types(op.results)
     operands = f"ins({w.typed(op.operands)}) outs({commas(inits)} : {results})"
-    _extension(w, op, f"topk dimension({op.axis}) {operands}", op.body, results)
+    head = f"{name} dimension({op.axis}){'' if name == 'topk' else ' is_sorted'}"
+    _extension(w, op, f"{head} {operands}", op.body, results)
 
 
 def _scan(w: Writer, op: Scan, source: Value) -> None:

@@ -49,6 +49,9 @@ def constant(r: Reader, op: Operation, attribute: Attribute, name: str = "") -> 
 
 
 def _constant(r: Reader, op: Operation) -> Value:
+    if r.body is not None and op.results[0].type.kind == "tensor" and op.results[0] in r.values:
+        # It was read before the body, which takes it as a table.
+        return r.values[op.results[0]]
     expect("value" in op.attributes, "needs a value")
     return constant(r, op, op.attributes["value"])
 

@@ -1,4 +1,4 @@
-"""The scf dialect, calls and asserts. In a scalar body, control flow becomes straight-line code."""
+"""The scf dialect, calls and asserts. In a scalar body, simple control flow is flattened."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,6 +18,8 @@ from tilewright.mlir.reading.types import annotated_types, convert, get
 from tilewright.mlir.syntax.tree import Name, Operation, Region
 
 _MAX_ATTEMPTS = 4
+_MAX_UNROLLED = 16
+_MAY_LOOP = ("scf.for", "scf.while", "func.call", "util.call")
 _MAX_FORALL_RANK = 8
 
 T = TypeVar("T")
@@ -45,7 +47,9 @@ def _region_block(r: Reader, region: Region, types: Sequence[Type]) -> Block:
 def _branch(
     r: Reader, op: Operation, condition: Value, then: Fill, otherwise: Fill
 ) -> Sequence[Value]:
-    if r.body is not None:
+    # Both sides of a select run, which is harmless unless one may loop.
+    may_loop = any(inner.name in _MAY_LOOP for region in op.regions for inner in region.walk())
+    if r.body is not None and not r.checked and not may_loop:
         sides = []
         for taken, fill in ((True, then), (False, otherwise)):
             start = len(r.body.checks)
@@ -124,13 +128,12 @@ def loop(
     inits: Sequence[Value],
     body: Callable[[Value, Sequence[Value]], Sequence[Value]],
 ) -> Sequence[Value]:
-    if r.body is not None:
-        static = [limit for limit in limits if isinstance(limit, int)]
-        if len(static) < len(limits):
-            raise Unsupported("a loop inside a scalar body needs constant bounds")
-        for point in range(*static):
-            inits = body(r.b.dim(point), inits)
-        return inits
+    match limits:
+        case int(lower), int(upper), int(step) if r.body is not None and not r.checked:
+            if upper - lower <= _MAX_UNROLLED * step:
+                for point in range(lower, upper, step):
+                    inits = body(r.b.dim(point), inits)
+                return inits
     printed = "tilewright.index" in op.attributes and r.checked
     low = dims.bounds(limits[0])[0]
     index = Symbol("i", low, max(low, dims.bounds(limits[1])[1] - 1))
@@ -150,10 +153,15 @@ def loop(
     return r.b.emit(For, inits, types, index, *limits, block)
 
 
+def _step(r: Reader, step: Value) -> Dim:
+    """A scalar body cannot stop the run, so there a step that is not positive counts as 1."""
+    return r.dim(step, 1) if r.body is None or r.checked else dims.maximum(r.dim(step), 1)
+
+
 def _for(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
     lower, upper, step, *inits = operands
     low = 0 if "unsignedCmp" in op.attributes else -float("inf")
-    limits = r.dim(lower, low), r.dim(upper, low), r.dim(step, 1)
+    limits = r.dim(lower, low), r.dim(upper, low), _step(r, step)
     run = r.run if r.body is None else r.expand
 
     def body(index: Value, carried: Sequence[Value]) -> Sequence[Value]:
@@ -185,8 +193,6 @@ def _forall(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
 
 
 def _while(r: Reader, op: Operation, *inits: Value) -> Sequence[Value]:
-    if r.body is not None:
-        raise Unsupported("cannot stand inside a scalar body")
     first, second = op.regions
     if r.checked:
         before = _region_block(r, first, _printed(r, op, first.arguments, "before_shapes"))

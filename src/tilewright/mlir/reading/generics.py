@@ -61,17 +61,11 @@ def _scalar_block(r: Reader, types: Iterable[Type], compute: Compute) -> tuple[B
         return [results] if isinstance(results, Value) else results
 
     block = r.block(arguments, fill, body)
-    for op in block.ops:
+    for op in block.walk():
         check_op(op)
-    # A tensor constant inside the body becomes a table.
-    hoisted = [op for op in block.ops if any(isinstance(t, TensorType) for t in op.types)]
-    for op in hoisted:
-        for value in op.operands:
-            if not isinstance(value.op, Constant):
-                raise Unsupported("an op on tensors cannot stand inside a scalar body")
-    needed = {value.op for op in hoisted for value in op.operands} | set(hoisted)
-    r.b.ops += [op for op in block.ops if op in needed]
-    return replace(block, ops=tuple(op for op in block.ops if op not in needed)), body
+        if any(isinstance(type_, TensorType) for type_ in op.types):
+            raise Unsupported("an op on tensors cannot stand inside a scalar body")
+    return block, body
 
 
 def closed_body(r: Reader, types: Iterable[Type], compute: Compute) -> Block:

@@ -12,7 +12,7 @@ from tilewright.mlir.reading.generics import Compute, elementwise, structured
 from tilewright.mlir.reading.literals import decode
 from tilewright.mlir.reading.named_ops import NAMED_OPS
 from tilewright.mlir.reading.reader import Reader, Rule
-from tilewright.mlir.reading.sequential import element_loops, needs_loops
+from tilewright.mlir.reading.sequential import element_loops, makes_tensors
 from tilewright.mlir.reading.types import get, plain
 from tilewright.mlir.syntax.tree import Elements, Operation
 
@@ -92,8 +92,11 @@ def _with_body(
     reductions: frozenset[int] = frozenset(),
 ) -> Sequence[Value]:
     region = op.regions[0]
-    if r.body is None and needs_loops(r, region):
+    if r.body is None and makes_tensors(region):
         return element_loops(r, op, operands, maps)
+    for inner in region.walk() if r.body is None else ():
+        if inner.name == "arith.constant" and inner.results[0].type.kind == "tensor":
+            r.read(inner)
     # In older files the body of a map has no argument for the output.
     count = max(len(region.arguments), len(operands) - (op.name == "linalg.map"))
     return _emit(r, op, operands, maps, lambda *a: r.run(region, a[:count]), reductions)

@@ -152,11 +152,17 @@ class Reader:
         fill: Callable[[], Sequence[Value]],
         body: ScalarBody | None = None,
     ) -> Block:
-        """A new block, whose ops `fill` appends. It may use any value from outside."""
+        """A new block, whose ops `fill` appends. It may use any value from outside.
+
+        `body` is given for the outermost block of a scalar body.
+        """
         outer = self.b, self.body, self._known, self._required
-        self.b, self.body = Builder(self.b.origin), body
+        self.b, self.body = Builder(self.b.origin), body or self.body
+        checks = len(self.body.checks) if self.body else 0
         self._known, self._required = self._known.new_child(), self._required.new_child()
         results = fill()
+        if body is None and self.body is not None and len(self.body.checks) > checks:
+            raise Unsupported("a loop inside a scalar body cannot hold an assert")
         block = self.b.finish(arguments, results)
         self.b, self.body, self._known, self._required = outer
         return prune(block) if body is None else block
@@ -196,8 +202,6 @@ class Reader:
         dim = self.known(value)
         message = f"a size, an offset or a step is less than {low}"
         if dim is None:
-            if self.body is not None:
-                raise Unsupported("a size or a bound inside a scalar body depends on data")
             if math.isfinite(low):
                 self.check(self.b.compare("sge", value, low), message)
             dim = self._known[value] = self.b.bind(value, Symbol("n", low))

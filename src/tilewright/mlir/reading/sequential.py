@@ -1,4 +1,4 @@
-"""A structured op whose body is not straight-line code becomes loops over its elements."""
+"""A structured op whose body makes tensors becomes loops over its elements."""
 
 from collections.abc import Sequence
 
@@ -10,35 +10,15 @@ from tilewright.ir.types import TensorType
 from tilewright.mlir.reading.control import loop
 from tilewright.mlir.reading.generics import fit_operands
 from tilewright.mlir.reading.reader import Reader
-from tilewright.mlir.reading.types import plain
-from tilewright.mlir.syntax.tree import Name, Operation, Region
-
-MAX_UNROLLED = 64
+from tilewright.mlir.syntax.tree import Operation, Region
 
 
-def needs_loops(r: Reader, region: Region) -> bool:
-    """Whether it makes tensors, or has a loop that is not short enough to unroll."""
-    constants = {
-        op.results[0]: plain(op.attributes.get("value"))
+def makes_tensors(region: Region) -> bool:
+    return any(
+        op.name not in ("arith.constant", "tensor.cast")
+        and any(name.type.kind == "tensor" for name in op.results)
         for op in region.walk()
-        if op.name == "arith.constant" and op.results
-    }
-
-    def number(name: Name) -> object:
-        return constants.get(name, r.known(r.values[name]) if name in r.values else None)
-
-    def is_straight(op: Operation) -> bool:
-        if op.name == "scf.for":
-            match [number(name) for name in op.operands[:3]]:
-                case [int(lower), int(upper), int(step)]:
-                    return upper - lower <= MAX_UNROLLED * step
-            return False
-        makes_tensor = any(name.type.kind == "tensor" for name in op.results)
-        return op.name in ("arith.constant", "tensor.cast") or not (
-            makes_tensor or op.name == "scf.while"
-        )
-
-    return not all(map(is_straight, region.walk()))
+    )
 
 
 def element_loops(

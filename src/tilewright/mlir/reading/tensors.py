@@ -1,5 +1,6 @@
 """The tensor dialect, packs and encodings."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -145,8 +146,9 @@ def _window(
     r: Reader, op: Operation, operands: Sequence[Value], shape: Sequence[Dim]
 ) -> tuple[tuple[Dim, ...], ...]:
     rest = iter(operands)
-    offsets, sizes = (r.mixed(get(op, f"static_{name}"), rest) for name in ("offsets", "sizes"))
-    strides = r.mixed(get(op, "static_strides"), rest, -float("inf"))
+    offsets = r.mixed(get(op, "static_offsets"), rest, -math.inf)
+    sizes = r.mixed(get(op, "static_sizes"), rest)
+    strides = r.mixed(get(op, "static_strides"), rest, -math.inf)
     _check_window(r, offsets, sizes, strides, shape)
     return offsets, sizes, strides
 
@@ -156,6 +158,7 @@ def _check_window(r: Reader, *lists: Sequence[Dim]) -> None:
     for offset, size, stride, limit in zip(*lists, strict=True):
         message = f"a slice of {size} at offset {offset} leaves an axis of size {limit}"
         last, forward = offset + (size - 1) * stride, dims.at_most(1, stride)
+        r.require(0, offset, message, [size])
         r.require(last + 1, limit, message, [size])
         if not forward:
             r.require(offset + 1, limit, message, [size])
