@@ -32,6 +32,7 @@ from tilewright.transforms.cse import cse
 from tilewright.transforms.fuse import form_kernels, fuse_elementwise, generalize
 from tilewright.transforms.inline import inline_calls
 from tilewright.transforms.materialize_encoding import materialize_encoding
+from tilewright.transforms.narrow_weights import absorb_narrow_weights
 from tilewright.transforms.prepare import hoist_prepare
 from tilewright.transforms.propagate_layout import no_worse, propagate_layout
 from tilewright.transforms.reciprocals import use_reciprocals
@@ -87,6 +88,10 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
         ("cse", lambda m, _: cse(m)),
     ],
     "restructure": [
+        (
+            "narrow-weights",
+            lambda m, o: absorb_narrow_weights(m, LayoutPolicy.of(m, o.target).storage),
+        ),
         ("use-reciprocals", lambda m, _: use_reciprocals(m)),
         ("fuse", lambda m, _: fuse_elementwise(m, reductions_only=True)),
         ("fuse", lambda m, _: merge_sibling_reductions(m)),
@@ -130,7 +135,8 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
 
 OPTIONAL = frozenset(
     "canonicalize fold-unit-dims propagate-reshapes fold-scales cse split-reduction set-encoding "
-    "propagate-layout hoist-prepare use-reciprocals fuse tile-reduction winograd".split()
+    "propagate-layout hoist-prepare use-reciprocals fuse tile-reduction winograd "
+    "narrow-weights".split()
 )
 """What can be disabled. The program is correct without these, only slower."""
 

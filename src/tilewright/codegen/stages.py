@@ -13,13 +13,15 @@ from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.kernel import Kernel
 from tilewright.ir.maps import Map, compose, identity
-from tilewright.ir.scalar import Cast, DimValue
+from tilewright.ir.scalar import Cast, DimValue, Extract
 from tilewright.ir.tensor import Generic, Insert
 from tilewright.ir.types import I8, I16, I32
 from tilewright.transforms.combiner import Combiner, find_combiner
 from tilewright.transforms.contraction import find_contraction
 from tilewright.transforms.fuse.kernels import feeds_epilogue, is_regular
 from tilewright.transforms.work import has_control_flow
+
+SHORT_ROWS = (2, 4, 8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,7 +201,38 @@ def _mergeable(nests: Nests) -> tuple[Axis, Axis] | None:
                 rows = [_are_rows(nests, s, outer, inner) for s in nests.stages if outer in s.axes]
                 if True in rows and False not in rows:
                     return outer, inner
+    for stage in nests.stages:
+        for outer, inner in permutations(stage.axes, 2):
+            having = [s for s in nests.stages if outer in s.axes]
+            if (
+                inner.extent in SHORT_ROWS
+                and _kind(nests, outer) == _kind(nests, inner)
+                and not outer.reduction
+                and all(_fills_lanes(nests, s, accesses[s.op], outer, inner) for s in having)
+            ):
+                return outer, inner
     return None
+
+
+def _fills_lanes(
+    nests: Nests, stage: Stage, accesses: Sequence[Access], outer: Axis, inner: Axis
+) -> bool:
+    """Whether a vector can span several short rows of the result, its inputs being a shuffle away.
+
+    That serves a convolution's small groups, tiny matrices, and repeated or interleaved elements.
+    """
+    assert isinstance(inner.extent, int)
+    if any(isinstance(op, Extract) for op in stage.op.body.ops):
+        return False
+    for access in accesses:
+        along, across = access.stride(inner), access.stride(outer)
+        if along is not None and across == along * inner.extent and along in (0, 1):
+            continue
+        near = isinstance(across, int) and 0 <= across <= (inner.extent if along == 0 else 1)
+        tiled = nests.is_scratch(access.value) and outer in nests.shared
+        if access.written or tiled or not near or (inner.extent > 4 and along not in (0, 1)):
+            return False
+    return True
 
 
 def _kind(nests: Nests, axis: Axis) -> tuple[bool, ...]:

@@ -20,6 +20,7 @@ from tilewright.targets import Target
 from tilewright.transforms.contraction import Contraction, find_contraction
 from tilewright.transforms.layouts import plain
 from tilewright.transforms.materialize_encoding import Layouts
+from tilewright.transforms.narrow_weights import Storage
 from tilewright.transforms.work import body_cost, estimate, reuses_operands, volume
 
 PAD_FACTOR = 512
@@ -61,10 +62,15 @@ class LayoutPolicy:
                 layouts[1 - side] = _sorted_by(maps[1 - side], groups)
         elif not columns:
             return None
+        elif len(contraction.k) > 1 and _is_contracted(op.inputs[1 - side]):
+            # Its producer can write the reduction's axes side by side for free.
+            layouts[1 - side] = _sorted_by(maps[1 - side], (contraction.batch, rows, contraction.k))
         # The panels follow the other operand along the reduction.
         walk = [k for a in layouts[1 - side].order for k in sorted(loops_in(maps[1 - side][a]))]
         depth = [(k,) for k in walk if k in contraction.k]
-        if not columns or (contraction.windowed and self._narrow(op, columns[-1:], 4)):
+        if not columns or (
+            contraction.windowed and contraction.batch and self._narrow(op, columns, 1)
+        ):
             layouts[side] = _sorted_by(maps[side], (*depth, contraction.batch, columns))
             return Layouts(*layouts)
         column = [loop for loop in _plain_loops(maps[2]) if loop in columns][-1]
@@ -73,6 +79,11 @@ class LayoutPolicy:
             layouts[side] = panels
             _interleave(op, maps, side, [k for (k,) in depth], layouts)
         return Layouts(*layouts)
+
+    def storage(self, op: Generic) -> Storage | None:
+        """The same for weights that are widened inside the contraction."""
+        layouts = self(op)
+        return layouts and Storage(layouts, self.target.lanes(op.result.element))
 
     def _panel_side(self, op: Generic, contraction: Contraction, maps: Sequence[Map]) -> int:
         """Which input gives the vectors: 0 for the left, 1 for the right."""
@@ -105,12 +116,12 @@ class LayoutPolicy:
         _, width = register_tile(height, vectors, self.target, spare_registers(op, self.target))
         if not is_weight(value):
             contiguous = axes[0] == len(indices) - 1 and dot_width(op) == 1
-            span = volume(op.extents[k] for k in op.reductions) * volume(value.shape[-1:])
-            in_cache = span * value.element.bytes <= self.target.l2 // 8
-            single = estimate(vectors) <= width
-            if estimate(height) < (32 if contiguous else 12) or (
-                contiguous and (in_cache or single)
-            ):
+            depth = dims.product(op.extents[k] for k in op.reductions)
+            small = dims.at_most(
+                depth * value.shape[-1] * value.element.bytes, self.target.l2 // 16
+            )
+            dense = estimate(vectors) <= width and loops_in(*indices[-2:-1]) <= op.reductions
+            if estimate(height) < (32 if contiguous else 12) or (contiguous and (small or dense)):
                 return None
         return Layout((axes[0],), (width * lanes,), outer.order)
 
@@ -149,6 +160,10 @@ def is_weight(value: Value, depth: int = 10) -> bool:
     if op is None or isinstance(op, Parameter | Constant):
         return op is not None
     return depth > 0 and not op.has_effects and all(is_weight(v, depth - 1) for v in op.operands)
+
+
+def _is_contracted(value: Value) -> bool:
+    return isinstance(value.op, Generic) and reuses_operands(value.op)
 
 
 def _plain_loops(indices: Map) -> list[int]:

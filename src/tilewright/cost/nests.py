@@ -14,7 +14,13 @@ from tilewright.codegen.stages import (
 )
 from tilewright.cost.layouts import spare_registers
 from tilewright.cost.registers import register_tile
-from tilewright.cost.traffic import all_accesses, choose_vector, contiguous_axis, distance
+from tilewright.cost.traffic import (
+    all_accesses,
+    choose_vector,
+    contiguous_axis,
+    distance,
+    nearby_sources,
+)
 from tilewright.ir import dims
 from tilewright.ir.dims import Apply
 from tilewright.ir.kernel import StageSchedule
@@ -232,11 +238,13 @@ def _stream_rows(choice: Choice, reads: Sequence[Access]) -> None:
 
 def _period(access: Access, axis: Axis) -> int:
     """The width of the panels in which `access` stores `axis`, or 0."""
+    widths = {"mod": 0, "floordiv": 0}
     for atoms, _ in dims.terms_of(access.offset):
         match atoms:
-            case (Apply("mod", left, int(width)),) if left == axis.index:
-                return width
-    return 0
+            case (Apply("mod" | "floordiv" as part, left, int(width)),) if left == axis.index:
+                widths[part] = width
+    # Where one word holds several columns, the remainder runs over only part of a panel.
+    return widths["mod"] and max(widths.values())
 
 
 def _contraction(choice: Choice, nests: Nests, reads: Sequence[Access], target: Target) -> bool:
@@ -258,6 +266,12 @@ def _contraction(choice: Choice, nests: Nests, reads: Sequence[Access], target: 
         # A window slides over the rows: with its taps unrolled, neighbours share their loads.
         assert choice.rows is not None
         choice.unroll[choice.rows] = _even_share(height, target.registers // 4)
+        if choice.stage.reorderable:
+            steps = [(distance(a, choice.rows), a) for a in vectors if a.uses(choice.rows)]
+            choice.reductions.sort(
+                key=lambda k: any(0 < step <= 2 * distance(a, k) <= 2 * step for step, a in steps)
+            )
+        last = choice.reductions[-1]
         if isinstance(last.extent, int) and 0 < last.extent <= 11:
             choice.unroll[last] = last.extent
         if choice.unroll[choice.rows] < 5:
@@ -335,6 +349,8 @@ def _transpose_in_registers(choice: Choice, reads: Sequence[Access]) -> None:
         return
     for access in reads:
         stride = access.stride(vector, choice.lanes)
+        if stride is None and nearby_sources(access, vector, choice.lanes):
+            continue
         axis = contiguous_axis(access, choice.stage.axes)
         if stride in (0, 1) or axis is None or (axis.reduction and axis != choice.reductions[-1]):
             continue

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.codegen.stages import Access, Axis, Nests, Stage, linearize
-from tilewright.codegen.vectorize.strided import SHORT_STRIDE
+from tilewright.codegen.vectorize.strided import find_sources
 from tilewright.ir import dims
 from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim, Symbol
@@ -107,11 +107,19 @@ def access_cost(access: Access, axis: Axis, lanes: int, axes: Sequence[Axis]) ->
         return 1
     if access.written:
         return 3 * lanes
-    if isinstance(stride, int) and abs(stride) <= SHORT_STRIDE:
-        return 2 * abs(stride)
+    if sources := nearby_sources(access, axis, lanes):
+        return 2 * sources
     if contiguous_axis(access, axes) is not None:
-        return 1 + lanes.bit_length()
+        # A length that is not known may well be one, as a batch often is.
+        return (1 + lanes.bit_length()) * (1 if isinstance(axis.extent, int) else 2)
     return 2 * lanes
+
+
+def nearby_sources(access: Access, axis: Axis, lanes: int) -> int:
+    """From how many vectors in memory one along `axis` can be shuffled together, or 0."""
+    lane = Symbol("lane", 0, lanes - 1)
+    offset = dims.substitute(access.offset, {axis.index: axis.index * lanes + lane})
+    return len(find_sources(offset, lane, lanes, lanes) or ())
 
 
 def contiguous_axis(access: Access, axes: Sequence[Axis]) -> Axis | None:

@@ -24,6 +24,8 @@ def winograd_tile(target: Target, conv: Convolution) -> int | None:
         volume(conv.sizes(loops))
         for loops in (conv.items, conv.groups, conv.channels, conv.features)
     )
+    if features < lanes:
+        return None  # The direct form then runs its lanes along the channels, and wastes none.
     # A batch of unknown size is often one image.
     items = 1 if dims.symbols_of(*conv.sizes(conv.items)) else items
     sides = [estimate(size) for size in conv.sizes(conv.positions)]

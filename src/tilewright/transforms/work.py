@@ -8,7 +8,7 @@ from tilewright.ir.dims import Dim
 from tilewright.ir.scalar import MATH, Arith, Bind, Constant, DimValue, Extract
 from tilewright.ir.tensor import Generic
 
-TYPICAL_SIZE = 64
+TYPICAL_SIZE = 256
 """What a size is taken to be when it is not known until run time."""
 
 _SINGLE_INSTRUCTION = frozenset("absf absi ceil floor roundeven trunc copysign fma".split())

@@ -1,12 +1,12 @@
 """Replaces strided loads, which gathers do slowly, with plain loads and shuffles.
 
 Loads of neighbouring columns are done together: their rows are loaded whole and transposed in
-registers. A short stride is picked out of the few vectors that it spans.
+registers. Elements that lie close together are picked out of the few vectors that hold them.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,20 @@ from tilewright.codegen.vectorize.lanes import Address, Lanes, lanes_of
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Block, Op, Value
-from tilewright.ir.dims import Dim
+from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.memory import Load, LoadAt, Shuffle
 from tilewright.ir.nest import Strided
 from tilewright.ir.types import I1, VectorType
 
-SHORT_STRIDE = 4
+MOST_SOURCES = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A vector in memory, and which of its elements each lane that it serves takes."""
+
+    start: Dim
+    picks: dict[int, int]
 
 
 def lower_strided(block: Block) -> Block:
@@ -62,8 +70,8 @@ def _runs(block: Block) -> Iterator[Sequence[Strided]]:
     groups: dict[object, dict[int, Strided]] = defaultdict(dict)
     for op in block.ops:
         if isinstance(op, Strided):
-            constant = sum(factor for atoms, factor in dims.terms_of(op.offset) if not atoms)
-            groups[op.operands, op.offset - constant, op.count][constant] = op
+            base, constant = _split_constant(op.offset)
+            groups[op.operands, base, op.count][constant] = op
     for columns in groups.values():
         while columns:
             first = min(columns)
@@ -72,8 +80,12 @@ def _runs(block: Block) -> Iterator[Sequence[Strided]]:
                 first + column in columns for column in range(width, 2 * width)
             ):
                 width *= 2
-            stride = _stride(columns[first])
-            if isinstance(stride, int) and width < stride <= SHORT_STRIDE:
+            load = columns[first]
+            if (
+                width > 1
+                and _stride(load) != width
+                and find_sources(load.offset, load.lane, load.count, _lanes(load))
+            ):
                 width = 1
             yield [columns.pop(first + column) for column in range(width)]
 
@@ -114,17 +126,38 @@ def _transposed(b: Builder, op: Strided, width: int) -> list[Value]:
     return vectors
 
 
+def find_sources(offset: Dim, lane: Symbol, count: int, lanes: int) -> list[Source] | None:
+    """The few vectors in memory that hold the first `count` lanes' elements, if there are few."""
+    wanted: dict[Dim, list[tuple[int, int]]] = defaultdict(list)
+    for number in range(count):
+        base, constant = _split_constant(dims.substitute(offset, {lane: number}))
+        wanted[base].append((constant, number))
+        if len(wanted) > MOST_SOURCES:
+            return None
+    sources: list[Source] = []
+    for base, places in wanted.items():
+        first = None
+        for constant, number in sorted(places):
+            if first is None or constant >= first + lanes:
+                first = constant
+                sources.append(Source(base + first, {}))
+            sources[-1].picks[number] = constant - first
+    return sources if len(sources) <= min(MOST_SOURCES, max(count // 2, 1)) else None
+
+
+def _split_constant(offset: Dim) -> tuple[Dim, int]:
+    constant = sum(factor for atoms, factor in dims.terms_of(offset) if not atoms)
+    return offset - constant, constant
+
+
 def _single(b: Builder, op: Strided) -> Value:
-    lanes, stride = _lanes(op), _stride(op)
-    if isinstance(stride, int) and 0 < abs(stride) <= SHORT_STRIDE:
-        lowest = min(0, (op.count - 1) * stride)
-        wanted = [min(lane, op.count - 1) * stride - lowest for lane in range(lanes)]
-        result, *others = _span(b, op, _row(op, 0) + lowest, max(wanted) + 1)
-        picks = [position % lanes for position in wanted]
-        for number, vector in enumerate(others, start=1):
+    lanes = _lanes(op)
+    if sources := find_sources(op.offset, op.lane, op.count, lanes):
+        result, *others = (_span(b, op, s.start, max(s.picks.values()) + 1)[0] for s in sources)
+        picks = [sources[0].picks.get(lane, 0) for lane in range(lanes)]
+        for source, vector in zip(sources[1:], others, strict=True):
             picks = [
-                lanes + at % lanes if at // lanes == number else pick
-                for at, pick in zip(wanted, picks, strict=True)
+                lanes + source.picks[n] if n in source.picks else picks[n] for n in range(lanes)
             ]
             result, picks = _shuffle(b, [result, vector], picks), list(range(lanes))
         return result if others else _shuffle(b, [result], picks)

@@ -106,7 +106,7 @@ def _plan(control: Control | None, block: Block, users: Users) -> Plan:
         if control and isinstance(op, Generic) and isinstance(first, Generic):
             consumer = groups[leader[first]]
             private = users_of(op) <= set(consumer.ops)
-            joined = _join(consumer, unit, private and PACKS in op.attributes)
+            joined = _join(consumer, unit, private and PACKS in op.attributes and unit.ops == (op,))
             if joined and control(consumer, unit, joined):
                 head, groups[leader[first]] = leader[first], joined
         groups.setdefault(head, unit)
