@@ -37,7 +37,7 @@ def convolve(**options):
 
 
 def counted(x):
-    return lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] * x), (0, x))
+    return lax.while_loop(lambda s: s[0] < 9, lambda s: (s[0] + 1, s[1] * x), (0, x))
 
 
 CASES = {
@@ -110,6 +110,7 @@ def test_common_idioms_become_the_ops_that_the_passes_know():
     assert ops_of(lowered(lambda x: lax.top_k(x, 2)), TopK)
     assert [op.input_count for op in ops_of(lowered(lambda x: x.argmax(1)), Generic)] == [1]
     assert [len(op.operands) for op in ops_of(lowered(counted), While)] == [2]
+    assert not ops_of(lowered(lambda x: x + jax.random.normal(jax.random.key(0), x.shape)), While)
 
 
 SYMBOLIC = {

@@ -9,12 +9,14 @@ from tilewright.frontends.stablehlo.program import Region
 from tilewright.frontends.stablehlo.scope import Item, Rules, Site, flatten, lowered, unflatten
 from tilewright.ir.builder import Builder
 from tilewright.ir.control import If, While
-from tilewright.ir.core import Value
+from tilewright.ir.core import Block, Value
 from tilewright.ir.dims import Dim, Symbol
-from tilewright.ir.scalar import Constant
+from tilewright.ir.scalar import Arith, Compare, Constant
+from tilewright.ir.tensor import Generic
 from tilewright.ir.types import TensorType, Type
 
 rule = Rules()
+_MOST_TRIPS, _MOST_UNROLLED_OPS = 8, 256
 Branch = Callable[[Builder], list[Tensor]]
 
 
@@ -70,6 +72,29 @@ def _case(site: Site) -> list[Item]:
     return unflatten(site.node.results, search(first, stop, site.builder))
 
 
+def _trips_to_unroll(inits: Sequence[Tensor], before: Block, after: Block) -> int:
+    """A few rounds of elementwise work, as in JAX's random bits, fuse into one pass if unrolled."""
+    match before.results[0].op:
+        case Compare(predicate="slt", operands=(counter, Value(Constant(value=limit)))):
+            if counter not in before.arguments:
+                return 0
+        case _:
+            return 0
+    position = before.arguments.index(counter)
+    match inits[position].value.op, after.results[position].op:
+        case Constant(value=start), Arith(
+            name="addi", operands=(base, Value(Constant(value=step)))
+        ):
+            counts = base is after.arguments[position] and step == 1
+            trips = int(limit) - int(start) if counts else 0
+        case _:
+            return 0
+    generics = [op for op in after.ops if op.regions]
+    elementwise = all(isinstance(op, Generic) and not op.reductions for op in generics)
+    short = 0 < trips <= _MOST_TRIPS and trips * len(generics) <= _MOST_UNROLLED_OPS
+    return trips if elementwise and short else 0
+
+
 @rule("while")
 def _while(site: Site) -> list[Item]:
     """Values that the body passes on unchanged are not carried, so they are never copied."""
@@ -103,6 +128,10 @@ def _while(site: Site) -> list[Item]:
     arguments = carried(inner := Builder(site.builder.origin))
     tested = _run(site, condition, inner, with_carried(arguments))
     before = inner.finish((x.value for x in arguments), (x.value for x in (*tested, *arguments)))
+    if trips := _trips_to_unroll(inits, before, after):
+        for _ in range(trips):
+            items = site.scope.run(body, site.builder, items)
+        return items
     types = (x.value.type for x in carried(site.builder))
     values = site.builder.emit(While, (x.value for x in inits), types, before, after)
     return with_carried([x.with_value(value) for x, value in zip(inits, values, strict=True)])

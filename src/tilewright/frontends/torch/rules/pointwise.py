@@ -57,6 +57,7 @@ _FUNCTIONS: dict[str, Function] = {
     "neg": operator.neg,
     "mul": operator.mul,
     "reciprocal": lambda x: 1 / x,
+    "prims.fma": lambda a, b, c: a * b + c,
     "sign sgn": lambda x: where(x.equal(x), functions.sign(x), 0),
     "maximum max.other clamp_min": functions.maximum,
     "minimum min.other clamp_max": functions.minimum,
