@@ -98,7 +98,9 @@ SUITES = {
     ),
     "onnx-models": Suite(
         "Speech, detection, recurrent and generative models",
-        _rows(onnx_models.MODELS, TILEWRIGHT, ORT),
+        _rows(onnx_models.MODELS, TILEWRIGHT, ORT)
+        # Kokoro takes sines of angles in the thousands, which magnifies rounding as many times.
+        + _rows([onnx_models.KOKORO_VOICE], TILEWRIGHT, ORT, tolerance=1e-2),
         MODEL_TURN,
         (tables.ERROR,),
     ),

@@ -16,7 +16,8 @@ X = floats(2, 3)
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
-    model = parse("""g (float[batch, ?] x, float[1] shift) => (float[batch, ?] moved, int64[2] shape)
+    model = parse("""g (float[batch, ?] x, float[1] shift)
+        => (float[batch, ?] moved, int64[2] shape)
         <float[1] shift = {2}> { moved = Add(x, shift) shape = Shape(x) }""")
     onnx.helper.set_model_props(model, {"author": "someone"})
     path = tmp_path_factory.mktemp("session") / "model.onnx"

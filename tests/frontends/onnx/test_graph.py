@@ -11,7 +11,10 @@ HEADER = '<domain: "local", opset_import: ["" : 20, "local" : 1]>'
 
 def test_local_functions_take_attributes_and_defaults():
     model = parse(f"""g (float[n] x) => (y) {{ a = local.Twice<slope = 0.5>(x) y = local.Twice(a) }}
-        {HEADER} Twice <slope: float = 0.25> (v) => (w) {{ u = LeakyRelu<alpha: float = @slope>(v) w = Add(u, u) }}
+        {HEADER} Twice <slope: float = 0.25> (v) => (w) {{
+            u = LeakyRelu<alpha: float = @slope>(v)
+            w = Add(u, u)
+        }}
     """)
     np.testing.assert_array_equal(interpreted(model, {"x": np.float32([-8, 1])})[0], [-4, 4])
 

@@ -17,7 +17,8 @@ def output_shape(module):
 
 def test_shape_arithmetic_folds_into_symbols():
     module = import_onnx(
-        parse("""g (float[b, n, 12] x) => (y) <int64[1] i = {1}, int64[2] rest = {-1, 3}, float k = {2}> {
+        parse("""g (float[b, n, 12] x) => (y)
+        <int64[1] i = {1}, int64[2] rest = {-1, 3}, float k = {2}> {
             shape = Shape(x)
             n = Gather(shape, i)
             real = Cast<to = 1>(n)
@@ -54,7 +55,8 @@ def test_sizes_that_must_be_equal_meet_through_plain_maps():
 
 
 def test_a_slice_of_positions_bounds_the_length():
-    model = parse("""g (float[n] x) => (y) <float[4] positions = {1, 2, 3, 4}, int64[1] zero = {0}> {
+    model = parse("""g (float[n] x) => (y)
+    <float[4] positions = {1, 2, 3, 4}, int64[1] zero = {0}> {
         n = Shape(x)
         used = Slice(positions, zero, n)
         y = Add(x, used)

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from tilewright.frontends.library.creation import full
 from tilewright.frontends.library.elementwise import composite, exp, log1p, sqrt
-from tilewright.frontends.library.movement import along, merge_axes, split_axis
-from tilewright.frontends.library.reductions import mean, reduce
+from tilewright.frontends.library.movement import along, merge_axes, replaced, split_axis, unsqueeze
+from tilewright.frontends.library.reductions import accumulate, mean, reduce
 from tilewright.frontends.library.tensor import Tensor, elementwise, where
+from tilewright.ir.maps import identity
 
 
 def _shifted(x: Tensor, axis: int) -> Tensor:
@@ -20,12 +22,19 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     shifted = _shifted(x, axis)
-    # The peak's term is 1. Kept apart from the others, it cannot round a tiny sum away.
-    others = reduce(
-        elementwise(lambda s: where(s.equal(0), 0, exp(s)), shifted), "add", [axis], True
+    axis = x.axis(axis)
+
+    def body(element: Tensor, others: Tensor, peaks: Tensor) -> list[Tensor]:
+        # The peak's term is 1. Kept apart from the others, it cannot round a tiny sum away.
+        is_peak = element.equal(0)
+        return [others + where(is_peak, 0, exp(element)), peaks + is_peak.astype(peaks.dtype)]
+
+    zeros = full(x.builder, replaced(x.shape, axis), 0, shifted.dtype)
+    loops = identity(x.rank)
+    others, peaks = accumulate(
+        x.shape, [(shifted, loops)], [zeros] * 2, replaced(loops, axis), body
     )
-    peaks = reduce(shifted.equal(0).astype(shifted.dtype), "add", [axis], keepdims=True)
-    return (shifted - log1p(others + (peaks - 1))).astype(x.dtype)
+    return (shifted - unsqueeze(log1p(others + (peaks - 1)), [axis])).astype(x.dtype)
 
 
 def _inverse_root(squares: Tensor, epsilon: float) -> Tensor:

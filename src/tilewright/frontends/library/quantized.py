@@ -14,13 +14,15 @@ from tilewright.frontends.library import dtypes, movement
 from tilewright.frontends.library.contractions import matmul
 from tilewright.frontends.library.creation import from_dims, full
 from tilewright.frontends.library.dtypes import FLOAT32, INT32, DType
-from tilewright.frontends.library.elementwise import minimum, roundeven
-from tilewright.frontends.library.reductions import accumulate, reduce
+from tilewright.frontends.library.elementwise import bitcast, minimum, roundeven
+from tilewright.frontends.library.reductions import reduce
 from tilewright.frontends.library.tensor import Tensor, elementwise, where
 from tilewright.frontends.library.windows import Window, convolution
 from tilewright.ir import dims
 from tilewright.ir.dims import Dim
-from tilewright.ir.maps import LOOPS
+
+_ROUNDER = 1.5 * 2**23
+"""Adding this rounds an f32 to even, and leaves that integer in its low bits."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,20 @@ def saturate(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     low, high = dtypes.limits(dtype)
 
     def body(x: Tensor, zero: Tensor | None) -> Tensor:
-        x = roundeven(x.widened())
+        x = x.widened()
+        if x.dtype == FLOAT32 and dtype.itemsize <= 2:
+            return by_addition(x, zero)
+        x = roundeven(x)
         x = x if zero is None else x + zero.astype(x.dtype)
         return minimum(where(x > low, x, low), high).astype(INT32).astype(dtype)
+
+    def by_addition(x: Tensor, zero: Tensor | None) -> Tensor:
+        """Takes fewer than half the instructions, and every layer of a quantized model runs it."""
+        shift = 0 if zero is None else zero.astype(FLOAT32)
+        x = where(x > low - shift, x, low - shift)
+        x = where(x < high - shift, x, high - shift)
+        number = bitcast(x + _ROUNDER, INT32)
+        return (number if zero is None else number + zero.astype(INT32)).astype(dtype)
 
     return elementwise(body, x, zero)
 
@@ -143,30 +156,11 @@ def scaled_convolution(
     return sums.astype(FLOAT32) * scale
 
 
-def packed_matmul(x: Tensor, packed: Tensor, scales: Tensor, zeros: Tensor, bits: int) -> Tensor:
-    """`x` times weights that are columns x blocks x bytes, with the lowest field of a byte first.
+def blocked_matmul(x: Tensor, fields: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
+    """`x` times weights of columns x blocks x size. Scales and zero points are columns x blocks."""
 
-    Scales and zero points are columns x blocks. The weights widen inside the body, so they stay
-    packed in memory.
-    """
-    (columns, blocks, width), fields = packed.shape, 8 // bits
-    rows = dims.product(x.shape[:-1])
-    row, column, block, byte = LOOPS[:4]
-    grouped = x.reshape((rows, blocks, width, fields))
+    def body(field: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        return (field.astype(x.dtype) - zero.astype(x.dtype)) * scale.astype(x.dtype)
 
-    def body(bundle: Tensor, scale: Tensor, zero: Tensor, *others: Tensor) -> list[Tensor]:
-        *factors, out = others
-        for i, factor in enumerate(factors):
-            field = (bundle.astype(INT32) >> (i * bits)) & (2**bits - 1)
-            out = out + factor * ((field.astype(scale.dtype) - zero) * scale)
-        return [out]
-
-    inputs = [
-        (packed, (column, block, byte)),
-        (scales, (column, block)),
-        (zeros, (column, block)),
-        *((grouped, (row, block, byte, i)) for i in range(fields)),
-    ]
-    start = full(x.builder, (rows, columns), 0, x.dtype)
-    (result,) = accumulate((rows, columns, blocks, width), inputs, [start], (row, column), body)
-    return result.reshape((*x.shape[:-1], columns))
+    weights = elementwise(body, fields, *(movement.unsqueeze(y, [-1]) for y in (scales, zeros)))
+    return matmul(x, movement.merge_axes(weights, 1, 3).transpose((1, 0)))

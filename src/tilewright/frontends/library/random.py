@@ -40,7 +40,7 @@ def _draw(
 
 def _unit(bits: Tensor, dtype: DType) -> Tensor:
     """Takes only as many bits as the type holds, so that nothing rounds up to 1."""
-    digits = ml_dtypes.finfo(dtype).nmant + 1
+    digits = ml_dtypes.finfo(dtype).nmant + 1  # type: ignore[no-untyped-call]
     whole = (bits >> (64 - digits)).astype(FLOAT64 if dtype == FLOAT64 else FLOAT32)
     return (whole * 2.0**-digits).astype(dtype)
 

@@ -105,7 +105,7 @@ def _build(
             earlier = movement.checked_reshape(old, (old.shape[0], *new.shape))
             results[i] = movement.concat([earlier, row], 0)
         else:
-            offsets = (turn, *[0] * new.rank)
+            offsets = movement.replaced([0] * row.rank, 0, turn)
             results[i] = old.with_value(inner.builder.insert(row.value, old.value, offsets))
     block = inner.builder.finish((x.value for x in carried), (x.value for x in results))
     return starts, varying, prune(block)

@@ -44,7 +44,7 @@ def check_node(proto: onnx.NodeProto, schema: defs.OpSchema, inputs: Sequence[It
         raise ParseError(f"{len(inputs)} inputs are too few or too many")
     if not schema.min_output <= len(proto.output) <= schema.max_output:
         raise ParseError(f"{len(proto.output)} outputs are too few or too many")
-    formal = schema.attributes
+    formal: dict[str, Any] = schema.attributes
     given = {attribute.name: attribute.type for attribute in proto.attribute}
     for name, type_ in given.items():
         # Bernoulli's own body passes on a seed of the wrong type, and seeds are not used.
@@ -87,7 +87,8 @@ def function_body(
         )
     if not body:
         raise ParseError("the standard defines no result for these inputs and attributes")
-    return onnx.FunctionProto.FromString(body)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
+    return function
 
 
 def _type_of(x: Item) -> onnx.TypeProto:

@@ -24,7 +24,8 @@ def test_slice_bounds_and_steps_may_be_data():
     )
     cases = itertools.product([-9, -2, 0, 3, 9], [-END, -1, 2, 9], [-2, 1, 3])
     feeds = [
-        dict(x=floats(6), a=np.array([a]), b=np.array([b]), s=np.array([s])) for a, b, s in cases
+        {"x": floats(6), "a": np.array([a]), "b": np.array([b]), "s": np.array([s])}
+        for a, b, s in cases
     ]
     check(model, *feeds, native=True)
 

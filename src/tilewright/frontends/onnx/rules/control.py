@@ -46,8 +46,8 @@ def if_(node: Node) -> tuple[Item, ...]:
         for scope, results in zip(scopes, branches, strict=True)
     )
     values = node.builder.emit(If, (condition.at().value,), types, *blocks)
-    pairs = zip(values, as_tensors(branches[0]), strict=True)
-    return tuple(Tensor(node.builder, value, like.dtype) for value, like in pairs)
+    results = zip(values, as_tensors(branches[0]), strict=True)
+    return tuple(Tensor(node.builder, value, like.dtype) for value, like in results)
 
 
 @RULES.add("Loop")

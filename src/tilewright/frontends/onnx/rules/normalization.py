@@ -75,7 +75,7 @@ def batch_norm(node: Node) -> tuple[Tensor, ...]:
 def mean_variance_norm(node: Node) -> Tensor:
     x = node[0]
     centred, _, variance = normalization.moments(x, node.get("axes") or range(x.rank))
-    return (centred / (sqrt(variance) + node.get("epsilon", 1e-9))).astype(x.dtype)
+    return (centred / (sqrt(variance) + float(node.get("epsilon", 1e-9)))).astype(x.dtype)
 
 
 @RULES.add("LpNormalization")

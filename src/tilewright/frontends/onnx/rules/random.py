@@ -16,8 +16,9 @@ def draw(node: Node) -> Tensor:
     else:
         shape, dtype = tuple(map(node.scope.size, node.get("shape"))), node.dtype("dtype", FLOAT32)
     if "Normal" in node.op:
-        return random.normal(node.builder, shape, dtype) * node.get("scale") + node.get("mean")
-    low, high = node.get("low"), node.get("high")
+        scale, mean = float(node.get("scale")), float(node.get("mean"))
+        return random.normal(node.builder, shape, dtype) * scale + mean
+    low, high = float(node.get("low")), float(node.get("high"))
     return random.uniform(node.builder, shape, dtype) * (high - low) + low
 
 

@@ -52,6 +52,7 @@ def _transformation(node: Node) -> str:
 def _axes(node: Node) -> list[_Axis]:
     x = node[0]
     positions = movement.distinct_axes(node.get("axes") or range(x.rank), x.rank)
+    scales: Tensor | None
     # Before opset 11 there is no region, and the scales are the second input.
     if node.op == "Upsample" or node.version < 11:
         scales, sizes = node[1] if node.optional(1) is not None else node[2], None

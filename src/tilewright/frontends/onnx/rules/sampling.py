@@ -61,7 +61,7 @@ def grid_sample(node: Node) -> Tensor:
             for i, weight in taps_at(place)
         ]
 
-    reads = [*LOOPS[:2], *map(taps, range(spatial))]
+    reads: list[Sequence[Tap] | Dim] = [*LOOPS[:2], *map(taps, range(spatial))]
     dtype = (
         x.widened().dtype if x.is_float else x.dtype if node.get("mode") == "nearest" else FLOAT32
     )

@@ -76,4 +76,4 @@ def fused_matmul(node: Node) -> Tensor:
         return movement.move_axis(x, -1, -2) if node.get(f"trans{name}") and x.rank > 1 else x
 
     product = matmul(operand(node[0], "A"), operand(node[1], "B"), node[0].widened().dtype)
-    return (product * node.get("alpha", 1.0)).astype(node[0].dtype)
+    return (product * float(node.get("alpha", 1))).astype(node[0].dtype)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tilewright.frontends.library import creation, indexing, movement, quantized, reductions
-from tilewright.frontends.library.dtypes import FLOAT32
+from tilewright.frontends.library.dtypes import FLOAT32, DType
 from tilewright.frontends.library.elementwise import leaky_relu, sigmoid
 from tilewright.frontends.library.quantized import Quantized
-from tilewright.frontends.library.tensor import Tensor, conform
+from tilewright.frontends.library.tensor import Tensor, conform, elementwise
 from tilewright.frontends.onnx.node import Node, Rules
 from tilewright.frontends.onnx.rules import normalization, windows
 from tilewright.frontends.onnx.rules import quantization as standard
@@ -16,8 +16,10 @@ from tilewright.frontends.onnx.rules.microsoft.layers import biased
 from tilewright.frontends.onnx.rules.quantization import UINT8, operand, requantize, spread
 from tilewright.frontends.onnx.scope import Item
 from tilewright.ir import dims
+from tilewright.ir.types import I4
 
 RULES = Rules({op: standard.RULES[op] for op in ("QuantizeLinear", "DequantizeLinear")})
+UINT4 = I4.dtype(unsigned=True)
 
 
 def _real(node: Node, position: int) -> Tensor:
@@ -105,10 +107,14 @@ def _bits(node: Node) -> int:
     return node.choice("bits", {2: 2, 4: 4, 8: 8}, 4)
 
 
-def _unpacked(packed: Tensor, bits: int) -> Tensor:
+def _unpacked(packed: Tensor, bits: int, dtype: DType = UINT8) -> Tensor:
     """The fields of each byte along the last axis, lowest first."""
     shifts = creation.iota(packed.builder, (8 // bits,), 0, UINT8) * bits
-    fields = (movement.unsqueeze(packed, [-1]) >> shifts) & (2**bits - 1)
+    fields = elementwise(
+        lambda byte, shift: ((byte >> shift) & (2**bits - 1)).astype(dtype),
+        movement.unsqueeze(packed, [-1]),
+        shifts,
+    )
     return movement.merge_axes(fields, packed.rank - 1, packed.rank + 1)
 
 
@@ -118,7 +124,7 @@ def matmul_n_bits(node: Node) -> Tensor:
     depth, columns, block = (node.attribute(name) for name in ("K", "N", "block_size"))
     bits, blocks = _bits(node), dims.ceildiv(depth, block)
     packed = movement.checked_reshape(node[1], (columns, blocks, block * bits // 8))
-    scales = movement.checked_reshape(node[2].widened(), (columns, blocks))
+    scales = movement.checked_reshape(node[2], (columns, blocks))
     if (zeros := node.optional(3)) is None:
         zeros = creation.full_like(scales, 2 ** (bits - 1))
     elif zeros.is_float:
@@ -128,7 +134,8 @@ def matmul_n_bits(node: Node) -> Tensor:
         zeros = movement.narrow(_unpacked(rows, bits), 1, 0, blocks)
     x = conform(node[0].widened(), (*node[0].shape[:-1], depth), "contracted sizes")
     x = movement.pad_axis(x, -1, 0, blocks * block - depth)
-    result = quantized.packed_matmul(x, packed, scales, zeros.astype(scales.dtype), bits)
+    fields = packed if bits == 8 else _unpacked(packed, bits, UINT4)
+    result = quantized.blocked_matmul(x, fields, scales, zeros)
     return biased(result, node.optional(5)).astype(node[0].dtype)
 
 
