@@ -8,7 +8,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -18,6 +17,14 @@ from benchmarks.contest import Contest, Engine, Result, Row
 from benchmarks.engines import IREE_FLAGS, iree_commands
 from benchmarks.worker import EngineError
 
+# A child's peak memory starts at its parent's, so its parent must be small.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=2)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
 _FIRST_RESULT = """
 import sys, numpy
 inputs = dict(numpy.load(sys.argv[2]))
@@ -56,14 +63,15 @@ IREE_COMPILE = Engine(
 def _measure(commands: Sequence[Sequence[str]], folder: Path) -> tuple[float, int]:
     """Seconds for all the commands, and the most bytes that any of them held."""
     environment = os.environ | {"TILEWRIGHT_CACHE_DIR": str(folder / "cache")}
-    start, peak = time.perf_counter(), 0
+    seconds, peak = 0.0, 0
     for command in commands:
-        with subprocess.Popen(command, env=environment, stdout=sys.stderr) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise EngineError(f"exit status {os.waitstatus_to_exitcode(status)}")
-        peak = max(peak, usage.ru_maxrss * 1024)
-    return time.perf_counter() - start, peak
+        launch = [sys.executable, "-S", "-c", _LAUNCHER, *command]
+        done = subprocess.run(launch, env=environment, stdout=subprocess.PIPE)
+        if done.returncode:
+            raise EngineError(f"exit status {done.returncode}")
+        elapsed, kibibytes = done.stdout.split()
+        seconds, peak = seconds + float(elapsed), max(peak, int(kibibytes) * 1024)
+    return seconds, peak
 
 
 def run(contest: Contest, row: Row, entrants: Sequence[Engine], warm: bool) -> Result:

@@ -1,6 +1,7 @@
 """A program with its inputs, in each form that an engine takes, and the folder that keeps them."""
 
 import logging
+import math
 import os
 import sys
 import tempfile
@@ -18,6 +19,8 @@ import platformdirs
 from tilewright.ir.types import Array
 
 OPSET = 20
+MOST_DRAWN = 5_000_011
+"""A larger input repeats its values, because drawing them takes longer than the benchmark."""
 
 
 def cache_folder() -> Path:
@@ -127,10 +130,12 @@ def random_inputs(
     rng = np.random.default_rng(seed)
     if np.issubdtype(dtype, np.integer):
         return {name: rng.integers(-9, 10, shape, dtype) for name, shape in shapes.items()}
-    return {
-        name: rng.standard_normal(shape, np.float32).astype(dtype, copy=False)
-        for name, shape in shapes.items()
-    }
+
+    def normal(shape: tuple[int, ...]) -> Array:
+        drawn = rng.standard_normal(min(math.prod(shape), MOST_DRAWN), np.float32)
+        return np.resize(drawn.astype(dtype, copy=False), shape)
+
+    return {name: normal(shape) for name, shape in shapes.items()}
 
 
 @contextmanager
