@@ -13,6 +13,7 @@ from tests.support.reductions import (
     draw_reduction,
     jax_argmax,
     reduction_module,
+    tied_inputs,
     topk_module,
 )
 from tilewright.errors import InputError
@@ -24,7 +25,7 @@ from tilewright.ir.tensor import Generic, Pad, TopK
 from tilewright.ir.types import I8, I32
 from tilewright.transforms.contraction import find_contraction
 from tilewright.transforms.set_encoding import fixed_padding, set_encoding
-from tilewright.transforms.split_reduction import fixed_ratios, split_reduction
+from tilewright.transforms.split_reduction import Outer, fixed_ratios, split_reduction
 
 
 def split(**ratios):
@@ -65,6 +66,18 @@ def test_drawn_reductions_keep_their_results(name):
         result = check_pass(split(ratio=int(rng.integers(2, 6))), module, inputs, atol=1e-4)
         changed += len(ops_of(result, Generic)) > 1
     assert changed >= 10
+
+
+@pytest.mark.parametrize("name", ["sum", "moments", "jax argmax", "last argmin", "torch argmax"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_outer_loops_become_parallel(name, count):
+    kind, rng, n = (REGROUPABLE | STOPS_AT_NAN)[name], np.random.default_rng(5), Symbol("n")
+    module = reduction_module(kind, [n, 2, 3, 4], [0, 2, 3])
+    for size in (0, 1, 3, 3):
+        transform = partial(split_reduction, control=lambda _: Outer(count))
+        result = check_pass(transform, module, tied_inputs(kind, module, rng, {n: size}))
+    assert len(ops_of(result, Generic)[0].reductions) == 3 - count
+    assert "no loops besides" in reasons(split_reduction, module, lambda _: Outer(3))
 
 
 def test_the_initial_value_is_applied_once():

@@ -93,7 +93,7 @@ def _generic(op: Generic, value: Value, layout: Layout) -> Move | Declined:
     layouts = [
         plain(len(operand.shape))
         if others is None
-        else _follow(layout, indices, others, operand.shape, split)
+        else follow(layout, indices, others, operand.shape, split)
         for operand, others in zip(op.operands, op.maps, strict=True)
     ]
     layouts[seed] = layout
@@ -112,7 +112,7 @@ def _only_extracted(op: Generic, position: int) -> bool:
     )
 
 
-def _follow(
+def follow(
     seed: Layout, seed_map: Map, indices: Map, shape: Sequence[Dim], split: dict[int, Dim]
 ) -> Layout:
     """The layout in which a tensor with this map is traversed as the seed is."""

@@ -10,7 +10,7 @@ from tilewright.ir.core import Block, Function, Module, Op, Port, Value
 from tilewright.ir.maps import loop_of
 from tilewright.ir.rewrite import Rewrite, Rewriter, prune, rewrite
 from tilewright.ir.tensor import Empty, Fill, Generic, Pack, Parameter, Reshape
-from tilewright.ir.types import TensorType
+from tilewright.ir.types import I4, TensorType
 
 PREPARE = "prepare"
 
@@ -85,7 +85,8 @@ def _can_move(op: Op) -> bool:
     if any(inner.has_effects or inner.regions for region in op.regions for inner in region.ops):
         return False
     stored = _bytes([x for x in op.operands if not isinstance(x.op, Empty | Fill)])
-    if isinstance(op, Pack) and stored:
+    # Nothing is stored in fewer bits than an `i4`.
+    if stored and (isinstance(op, Pack) or all(x.element is I4 for x in op.results)):
         return True
     growth = _GROWTH_OF_REDUCTIONS if isinstance(op, Generic) and op.reductions else _GROWTH
     return _bytes(op.results) <= growth * stored + _SPARE_BYTES
