@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from tilewright.codegen.driver.split import MAX_CALLS
 from tilewright.ir.builder import build_block
 from tilewright.ir.control import Assert, Call, For, If, While
 from tilewright.ir.dims import Symbol
-from tilewright.ir.driver import Copy
+from tilewright.ir.driver import Copy, Reserve
 from tilewright.ir.kernel import Launch
 from tilewright.ir.memory import Alloc
 from tilewright.ir.tensor import Scan
@@ -64,6 +66,22 @@ def test_a_long_driver_is_split_into_short_functions():
     verify(lowered)
     assert max(len(ops_of(lowered, Call, f.name)) for f in lowered.functions) == MAX_CALLS
     check_native(module, {"n": 1}, {"n": 3})
+
+
+def test_many_outputs_and_long_loop_bodies_are_split_too():
+    def body(b, x):
+        def steps(b, x):
+            return list(itertools.accumulate(range(300), lambda x, _: cumulate(b, x), initial=x))
+
+        looped = b.loop(0, 2, [x], lambda b, _, x: steps(b, x)[-1])[0]
+        results = steps(b, looped)
+        return *results, b.extract(results[-1], [1])
+
+    module = build_module([tensor(2)], body)
+    lowered = pipeline.lower(module, pipeline.Options(targets.host()))
+    verify(lowered)
+    assert max(len(ops_of(lowered, Call | Reserve, f.name)) for f in lowered.functions) <= MAX_CALLS
+    check_native(module)
 
 
 @pytest.mark.parametrize("n", [0, 6, 200_000])
