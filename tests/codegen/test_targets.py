@@ -9,7 +9,7 @@ import pytest
 import tilewright
 from tests.support.encoder import VOCABULARY, encoder
 from tests.support.models import onnx_model
-from tests.support.native import RUNNABLE, inner_loops
+from tests.support.native import RUNNABLE, VECTOR_SPILL, inner_loops
 from tilewright.api.build import Build
 from tilewright.frontends.onnx import import_onnx
 from tilewright.pipeline import Options
@@ -20,7 +20,6 @@ MULTIPLY = {
     "x86-64-v4": r"vfmadd\d+ps.*%zmm",
     "aarch64": r"fmla.*\.4s",
 }
-VECTOR_SPILL = r"[xyz]mm.*Spill|Reload.*[xyz]mm|[xyz]mm.*Reload|\b[qd]\d+,.*(Spill|Reload)"
 CONTRACTIONS = {
     "matmul": ("MatMul", ["rows", 384], (384, 384)),
     "convolution": ("Conv", [1, 64, 30, 30], (128, 64, 3, 3)),

@@ -19,6 +19,7 @@ from tilewright.runtime.loader import load_object
 from tilewright.targets import TARGETS, host
 
 RUNNABLE = [target for target in TARGETS.values() if target.features <= host().features]
+VECTOR_SPILL = r"[xyz]mm.*Spill|Reload.*[xyz]mm|[xyz]mm.*Reload|\b[qd]\d+,.*(Spill|Reload)"
 
 
 def program(elements, body, sizes=(), functions=()):
