@@ -1,6 +1,8 @@
 """The passes, from imported tensors to the ops that the LLVM emitter translates."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeAlias
@@ -141,6 +143,18 @@ OPTIONAL = frozenset(
 """What can be disabled. The program is correct without these, only slower."""
 
 
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Passes make many small objects that live long, which the collector would scan in vain."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_seldom_collecting()
 def lower(
     module: Module,
     options: Options,

@@ -5,7 +5,7 @@ and an elementwise op has one loop in all. A shared loop is the same `Axis` in e
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import permutations
 
 from tilewright.ir import dims
@@ -73,6 +73,8 @@ class Nests:
     kernel: Kernel
     shared: tuple[Axis, ...]
     stages: tuple[Stage, ...]
+    known: dict[tuple[Generic, Map], list[Access]] = field(default_factory=dict)
+    """The answers of `accesses` so far."""
 
     def inserts(self) -> dict[Value, Insert]:
         return {op.operands[0]: op for op in self.kernel.body.ops if isinstance(op, Insert)}
@@ -86,13 +88,15 @@ class Nests:
 
     def accesses(self, op: Generic, point: Map) -> list[Access]:
         """The tensors that `op` reads through a map, then those that it writes."""
-        pairs = [(v, m, False) for v, m in zip(op.inputs, op.input_maps, strict=True) if m]
-        pairs += [(v, m, True) for v, m in zip(op.results, op.result_maps, strict=True)]
-        word = next(stage.word for stage in self.stages if stage.op is op)
-        return [
-            Access(v, self.offset(v, compose(m, point)) // (1 if written else word), written)
-            for v, m, written in pairs
-        ]
+        if (op, point) not in self.known:
+            word = next(stage.word for stage in self.stages if stage.op is op)
+            reads = [(v, m) for v, m in zip(op.inputs, op.input_maps, strict=True) if m]
+            writes = zip(op.results, op.result_maps, strict=True)
+            self.known[op, point] = [
+                *(Access(v, self.offset(v, compose(m, point)) // word) for v, m in reads),
+                *(Access(v, self.offset(v, compose(m, point)), True) for v, m in writes),
+            ]
+        return list(self.known[op, point])
 
     def is_scratch(self, value: Value) -> bool:
         """Whether `value` only passes from one stage to others."""
@@ -270,7 +274,7 @@ def _merge(nests: Nests, outer: Axis, inner: Axis) -> Nests:
         replace(s, axes=update(s.axes), point=tuple(dims.substitute(p, values) for p in s.point))
         for s in nests.stages
     )
-    return Nests(nests.kernel, update(nests.shared), stages)
+    return replace(nests, shared=update(nests.shared), stages=stages)
 
 
 def may_take_epilogue(nests: Nests, position: int) -> bool:

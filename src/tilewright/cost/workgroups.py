@@ -131,7 +131,7 @@ def _grow(
 def _footprint(
     nests: Nests, running: Sequence[Choice], axis: Axis, sizes: Mapping[Axis, int]
 ) -> tuple[Dim, Dim]:
-    """The work in a tile of `sizes` of the stages that run over `axis`, and the bytes they share."""
+    """In a tile of `sizes`: the work of the stages over `axis`, and the bytes that they share."""
 
     def points(axes: Iterable[Axis]) -> Dim:
         return dims.product(

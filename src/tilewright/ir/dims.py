@@ -10,15 +10,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, Literal, TypeAlias
 
-Monomial: TypeAlias = "tuple[Atom, ...]"
+Monomial: TypeAlias = tuple["Atom", ...]
+Terms: TypeAlias = Sequence[tuple[Monomial, int]]
 Operation: TypeAlias = Literal["floordiv", "mod", "min", "max"]
 
 # Orders the atoms of a polynomial. Only the relative order of two symbols is ever observed.
 _serials = itertools.count()
+_NO_SYMBOLS: frozenset[Symbol] = frozenset()
 
 
 class Expr:
@@ -31,8 +33,8 @@ class Expr:
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
-        self.symbols = frozenset().union(*(a.symbols for atoms, _ in terms for a in atoms))
-        self.key = (2, tuple((_monomial_key(atoms), factor) for atoms, factor in terms))
+        self.symbols = _NO_SYMBOLS.union(*[a.symbols for atoms, _ in terms for a in atoms])
+        self.key = (2, tuple([(tuple([a.key for a in atoms]), n) for atoms, n in terms]))
         self._hash = hash(self.key)
 
     def __hash__(self) -> int:
@@ -48,14 +50,21 @@ class Expr:
         return self
 
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else from_terms(self.terms + terms_of(other))
+        if isinstance(other, Expr):
+            return from_terms(self.terms + other.terms)
+        if not other:
+            return self
+        *terms, (atoms, factor) = self.terms
+        if atoms:
+            return Expr((*self.terms, ((), int(other))))
+        return _from_sorted([*terms, ((), int(factor + other))] if factor + other else terms)
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
-        return from_terms(
-            (_merge(left, right), a * b) for left, a in self.terms for right, b in terms_of(other)
-        )
+        if isinstance(other, Expr):
+            return from_terms(_multiply(self.terms, other.terms))
+        if other in (0, 1):
+            return self if other else 0
+        return _from_sorted([(atoms, factor * int(other)) for atoms, factor in self.terms])
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -147,16 +156,25 @@ def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     for atoms, factor in terms:
         factors[atoms] = factors.get(atoms, 0) + factor
     kept = [term for term in factors.items() if term[1]]
-    if not kept:
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (-len(term[0]), [atom.key for atom in term[0]]))
+    return _from_sorted(kept)
+
+
+def _from_sorted(terms: list[tuple[Monomial, int]]) -> Dim:
+    if not terms:
         return 0
-    if len(kept) == 1:
-        atoms, factor = kept[0]
+    if len(terms) == 1:
+        atoms, factor = terms[0]
         if not atoms:
             return factor
         if factor == 1 and len(atoms) == 1:
             return atoms[0]
-    kept.sort(key=lambda term: (-len(term[0]), _monomial_key(term[0])))
-    return Expr(tuple(kept))
+    return Expr(tuple(terms))
+
+
+def _multiply(left: Terms, right: Terms) -> Terms:
+    return [(_merge(first, second), a * b) for first, a in left for second, b in right]
 
 
 def symbols_of(*dims: Dim) -> frozenset[Symbol]:
@@ -211,8 +229,8 @@ def at_most(left: Dim, right: Dim) -> bool:
 
 
 def floordiv(left: Dim, right: Dim) -> Dim:
-    if right == 0:
-        return 0
+    if right in (0, 1):
+        return left if right == 1 else 0
     if not isinstance(left, Expr) and not isinstance(right, Expr):
         return left // right
     if isinstance(right, Expr):
@@ -303,9 +321,13 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
         operation: Any = OPERATIONS[dim.operation]
         result: Dim = operation(substitute(dim.left, values), substitute(dim.right, values))
         return result
-    return total(
-        product(substitute(atom, values) for atom in atoms) * factor for atoms, factor in dim.terms
-    )
+    terms: list[tuple[Monomial, int]] = []
+    for atoms, factor in dim.terms:
+        expanded: Terms = [((), factor)]
+        for atom in atoms:
+            expanded = _multiply(expanded, terms_of(substitute(atom, values)))
+        terms += expanded
+    return from_terms(terms)
 
 
 def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
@@ -330,18 +352,14 @@ def coefficient(dim: Dim, symbol: Symbol) -> Dim | None:
 def partition(dim: Dim, symbols: Iterable[Symbol]) -> tuple[Dim, Dim]:
     """The terms of `dim` that depend on any of `symbols`, and the others."""
     wanted = frozenset(symbols)
-    dependent = from_terms(
-        term for term in terms_of(dim) if any(not wanted.isdisjoint(a.symbols) for a in term[0])
-    )
-    return dependent, dim - dependent
+    parts: tuple[list[tuple[Monomial, int]], ...] = [], []
+    for term in terms_of(dim):
+        parts[all(wanted.isdisjoint(atom.symbols) for atom in term[0])].append(term)
+    return _from_sorted(parts[0]), _from_sorted(parts[1])
 
 
 def _key(dim: Dim) -> tuple[Any, ...]:
     return dim.key if isinstance(dim, Expr) else (3, dim)
-
-
-def _monomial_key(atoms: Monomial) -> tuple[Any, ...]:
-    return tuple(atom.key for atom in atoms)
 
 
 def _merge(left: Monomial, right: Monomial) -> Monomial:
@@ -350,12 +368,14 @@ def _merge(left: Monomial, right: Monomial) -> Monomial:
 
 def _split_multiples(dim: Dim, divisor: int) -> tuple[Dim, Dim]:
     """`whole` and `rest` such that `dim == whole * divisor + rest`."""
-    whole = from_terms(
-        (atoms, factor // divisor)
-        for atoms, factor in terms_of(dim)
-        if not atoms or factor % divisor == 0
-    )
-    return whole, dim - whole * divisor
+    whole, rest = [], []
+    for atoms, factor in terms_of(dim):
+        quotient, remainder = divmod(factor, divisor)
+        if atoms and remainder:
+            quotient, remainder = 0, factor
+        whole += [(atoms, quotient)] * bool(quotient)
+        rest += [(atoms, remainder)] * bool(remainder)
+    return _from_sorted(whole), _from_sorted(rest)
 
 
 def _coarsen(dim: Dim, divisor: int) -> tuple[int, Dim, Dim] | None:

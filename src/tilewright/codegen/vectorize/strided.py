@@ -128,9 +128,13 @@ def _transposed(b: Builder, op: Strided, width: int) -> list[Value]:
 
 def find_sources(offset: Dim, lane: Symbol, count: int, lanes: int) -> list[Source] | None:
     """The few vectors in memory that hold the first `count` lanes' elements, if there are few."""
+    varying, uniform = dims.partition(offset, [lane])
+    stride = dims.coefficient(varying, lane)
+    if stride is not None and count > 2 and not dims.at_most(stride * stride, lanes * lanes):
+        return None
     wanted: dict[Dim, list[tuple[int, int]]] = defaultdict(list)
     for number in range(count):
-        base, constant = _split_constant(dims.substitute(offset, {lane: number}))
+        base, constant = _split_constant(dims.substitute(varying, {lane: number}))
         wanted[base].append((constant, number))
         if len(wanted) > MOST_SOURCES:
             return None
@@ -140,7 +144,7 @@ def find_sources(offset: Dim, lane: Symbol, count: int, lanes: int) -> list[Sour
         for constant, number in sorted(places):
             if first is None or constant >= first + lanes:
                 first = constant
-                sources.append(Source(base + first, {}))
+                sources.append(Source(uniform + base + first, {}))
             sources[-1].picks[number] = constant - first
     return sources if len(sources) <= min(MOST_SOURCES, max(count // 2, 1)) else None
 
