@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import tilewright
 from tilewright.api import weightless
-from tilewright.torch import FallbackWarning, backend
+from tilewright.torch import FallbackWarning, backend, weights
 from tilewright.torch.checksum import Watch
 
 pytestmark = pytest.mark.filterwarnings("error::tilewright.torch.FallbackWarning")
@@ -112,10 +112,12 @@ def test_modules_that_share_a_graph_keep_their_own_weights(compilations):
 @torch.no_grad()
 @torch._inductor.config.patch(freezing=True)
 def test_freezing_reads_no_weight_to_check_it(monkeypatch):
-    monkeypatch.delattr(Watch, "checksums")
+    watched = []
+    monkeypatch.setattr(weights, "Watch", lambda arrays: watched.extend(arrays) or Watch(arrays))
     model, x = convolutional().eval(), torch.randn(2, 3, 8, 8)
     model[1].running_var.uniform_(1, 2)
     agree(compiled(model)(x), model(x))
+    assert not watched
 
 
 @torch.no_grad()

@@ -34,7 +34,9 @@ class Weightless:
         prepares = json.loads(self._main.artifact.metadata[_PREPARES])
         self._prepare = Model(_code(build, request, PREPARE)) if prepares else None
         self.packed = _names(self._prepare) if self._prepare else []
-        """The weights that `bind` derives others from. The model reads the rest in place."""
+        """The weights that `bind` derives others from."""
+        self.in_place = _names(self._main)
+        """The weights that the model reads, those that `prepare` makes included."""
 
     def bind(self, weights: Mapping[str, Array], threads: int | None = None) -> Model:
         """The arrays must be contiguous. This runs `prepare`, and compiles nothing."""
@@ -42,7 +44,7 @@ class Weightless:
             prepare = self._prepare.with_weights([weights[name] for name in self.packed], threads)
             names = (spec.name for spec in prepare.outputs)
             weights = {**weights, **dict(zip(names, prepare.run(()), strict=True))}
-        table = [np.require(weights[name], requirements="CA") for name in _names(self._main)]
+        table = [np.require(weights[name], requirements="CA") for name in self.in_place]
         return self._main.with_weights(table, threads)
 
 

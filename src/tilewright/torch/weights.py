@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import torch
 
@@ -29,7 +30,7 @@ class _Binding:
     model: Model
     addresses: list[int]
     watch: Watch
-    state: object
+    checksums: bytes
     owners: list[weakref.ref[torch.Tensor]]
 
 
@@ -37,17 +38,21 @@ class Bindings:
     """Modules of one class share a graph, so each set of tensors has a binding while it lives."""
 
     def __init__(self, code: Weightless, weights: Sequence[Weight], frozen: bool) -> None:
-        self._code, self._weights, self._frozen = code, weights, frozen
+        self._code, self._weights = code, weights
+        # A write through `.data` or NumPy leaves `_version` alone, so only the contents tell.
+        self._watched = [] if frozen else code.packed
+        read = {*self._watched, *code.in_place}
+        self._is_read = [weight.name in read for weight in weights]
         self._bound: dict[tuple[int, ...], _Binding] = {}
 
     def model_for(self, tensors: Sequence[torch.Tensor]) -> Model:
         key, threads = tuple(map(id, tensors)), torch.get_num_threads()
-        addresses = list(map(torch.Tensor.data_ptr, tensors))
+        addresses = list(map(torch.Tensor.data_ptr, compress(tensors, self._is_read)))
         binding = self._bound.get(key)
         if (
             binding is None
             or binding.addresses != addresses
-            or binding.state != self._state(tensors, binding.watch, threads)
+            or binding.checksums != binding.watch.checksums(threads)
         ):
             del binding
             self._bound.pop(key, None)  # The old copies go before the new ones come.
@@ -55,12 +60,6 @@ class Bindings:
         if binding.model.threads != threads:
             binding.model.threads = threads
         return binding.model
-
-    def _state(self, tensors: Sequence[torch.Tensor], watch: Watch, threads: int) -> object:
-        """A write through `.data` or NumPy leaves the version alone, so only the contents tell."""
-        if self._frozen:
-            return [0 if x.is_inference() else x._version for x in tensors]
-        return watch.checksums(threads)
 
     def _bind(
         self,
@@ -70,12 +69,12 @@ class Bindings:
         threads: int,
     ) -> _Binding:
         arrays = {w.name: w.view(x) for w, x in zip(self._weights, tensors, strict=True)}
-        watch = Watch([arrays[name] for name in self._code.packed])
-        state, bindings = self._state(tensors, watch, threads), weakref.ref(self)
+        watch = Watch([arrays[name] for name in self._watched])
+        checksums, bindings = watch.checksums(threads), weakref.ref(self)
 
         def forget(_: object) -> None:
             if alive := bindings():
                 alive._bound.pop(key, None)
 
         owners = [weakref.ref(x, forget) for x in tensors]
-        return _Binding(self._code.bind(arrays, threads), addresses, watch, state, owners)
+        return _Binding(self._code.bind(arrays, threads), addresses, watch, checksums, owners)
