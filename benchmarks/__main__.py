@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="python -m benchmarks",
         description="Times Tilewright beside its peers, and prints Markdown tables. Workloads and "
         f"compiled peers are kept in {cache_folder()}, which TILEWRIGHT_BENCH_DIR moves.",
-        epilog="suites:\n" + "\n".join(f"  {name:17}{s.about}" for name, s in SUITES.items()),
+        epilog="suites:\n" + "\n".join(f"  {name:21}{s.about}" for name, s in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument

@@ -66,12 +66,8 @@ def _typed(workload: Workload) -> Row:
     return Row(workload, TILEWRIGHT, (EAGER, XLA, ORT), 2**-8 if "16" in workload.key else 1e-4)
 
 
-def _dynamo(freezing: bool) -> tuple[Row, ...]:
-    subject, peer = (
-        Engine(name.title(), partial(engines.dynamo, backend=name, freezing=freezing))
-        for name in ("tilewright", "inductor")
-    )
-    return _rows(models.MODELS, subject, peer)
+def _dynamo(backend: str, freezing: bool) -> Engine:
+    return Engine(backend.title(), partial(engines.dynamo, backend=backend, freezing=freezing))
 
 
 def _named(workloads: Iterable[Workload], names: str) -> list[Workload]:
@@ -199,8 +195,16 @@ SUITES = {
         KERNEL_TURN / 2,
     ),
     "jax-training": Suite("Training steps in JAX", _rows(training.STEPS, *JITS), MODEL_TURN, ()),
-    "torch": Suite("torch.compile at its default settings", _dynamo(False), MODEL_TURN),
-    "torch-frozen": Suite("torch.compile with frozen weights", _dynamo(True), MODEL_TURN),
+    "torch": Suite(
+        "torch.compile at its default settings",
+        _rows(models.MODELS, _dynamo("tilewright", False), _dynamo("inductor", False)),
+        MODEL_TURN,
+    ),
+    "torch-frozen": Suite(
+        "torch.compile with frozen weights",
+        _rows(models.MODELS, _dynamo("tilewright", True), INDUCTOR),
+        MODEL_TURN,
+    ),
     "compile": Suite(
         "Compilation from a cold cache, once each",
         _rows(models.MODELS, processes.COMPILE, processes.IREE_COMPILE),

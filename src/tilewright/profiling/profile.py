@@ -126,6 +126,7 @@ class Profile:
 def profile(model: Model, inputs: Sequence[Array], trace: Trace | None, seconds: float) -> Profile:
     """Without a `trace`, a kernel has only its nodes and its time."""
     limits = measure_limits(model.threads)
+    model.run(inputs)
     median = statistics.median(time_calls(partial(model.run, inputs), seconds / 3))
     times = _time_kernels(model, inputs, int(seconds / 2 / BATCHES / median))
     groups: dict[Hashable, list[int]] = defaultdict(list)
