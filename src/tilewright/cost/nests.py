@@ -24,6 +24,7 @@ from tilewright.cost.traffic import (
 from tilewright.ir import dims
 from tilewright.ir.dims import Apply
 from tilewright.ir.kernel import StageSchedule
+from tilewright.ir.types import I1
 from tilewright.targets import CACHE_LINE, Target
 from tilewright.transforms.fuse.kernels import is_regular
 from tilewright.transforms.work import (
@@ -117,6 +118,7 @@ def choose_nest(nests: Nests, position: int, target: Target, tile_reductions: bo
         _down_lanes(choice, reads, target, tile_reductions)
     _transpose_in_registers(choice, reads)
     choice.epilogue = _takes_epilogue(choice, nests, position)
+    choice.streaming = _streams(choice, nests, target)
     return choice
 
 
@@ -362,6 +364,19 @@ def _transpose_in_registers(choice: Choice, reads: Sequence[Access]) -> None:
             if not axis.reduction:
                 choice.parallel.sort(key=lambda loop: (loop == vector, loop == axis))
             return
+
+
+def _streams(choice: Choice, nests: Nests, target: Target) -> bool:
+    """A result that overflows the caches is written past them, which saves reading it first."""
+    results = choice.stage.op.results
+    read_again = any(r in stage.op.operands for stage in nests.stages for r in results)
+    return (
+        not (choice.reductions or read_again)
+        and choice.parallel[-1:] == [choice.vector]
+        and all(r in nests.kernel.body.results for r in results)
+        and all(dims.at_most(target.l3, r.tensor.size * r.element.bytes) for r in results)
+        and all(choice.lanes * r.element.bytes >= 16 and r.element is not I1 for r in results)
+    )
 
 
 def _takes_epilogue(choice: Choice, nests: Nests, position: int) -> bool:

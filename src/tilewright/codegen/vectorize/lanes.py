@@ -178,7 +178,9 @@ class Lanes:
             self.b.emit(Store, [scalar, address.buffer], (), start)
         elif stride == 1:
             operands = [self.widen(value), address.buffer, *self.mask(count)]
-            self.b.emit(Store, operands, (), start, streaming and count is None)
+            self.b.emit(
+                Store, operands, (), start, streaming and count is None and start % self.lanes == 0
+            )
         else:
             self.b.emit(
                 StoreAt, [self.widen(value), *self.scattered(address), *self.mask(count)], ()
