@@ -65,6 +65,16 @@ def test_a_loop_carries_values_through_a_branch(count, step):
     assert out[0] == 5 + sum(i + 1 for i in range(0, count, step) if i % 2 == 0)
 
 
+def test_a_loop_ends_at_the_largest_integer():
+    def body(b, out):
+        count = b.loop(N, N + 5, [b.dim(0)], lambda b, _, n: b.arith("addi", n, 1), 4)
+        store(b, *count, out, 0)
+
+    out = np.empty(1, np.int64)
+    compiled(program([INDEX], body, [N]))([out], [2**63 - 6])
+    assert out[0] == 2
+
+
 def doubling(b, out):
     before = build_block([I64], lambda b, x: [b.compare("slt", x, 100), x])
     after = build_block([I64], lambda b, x: b.arith("muli", x, 2))

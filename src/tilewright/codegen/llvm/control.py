@@ -42,10 +42,10 @@ def repeat(
         w.define([index], phis[:1])
         yielded = body()
         following = w.binary("add nsw", phis[0], step)
-        if step.name.isdigit() and int(step.name) < 2**32:
+        if step.name == "1" or (_is_small(step) and _is_small(lower)):
             again = w.compare("icmp slt", following, upper)
         else:
-            # A step that nothing bounds could overflow.
+            # A large step, or a start near the largest integer, could overflow.
             again = w.compare("icmp ugt", w.binary("sub", upper, phis[0]), step)
         w.line(f"br {again}, label %{head}, label %{done}")
     before = w.label
@@ -57,6 +57,10 @@ def repeat(
     w.attach(head, scope, _phis(phis, edges))
     w.start(done)
     return yielded if is_entered else _merge(w, [(inits, before), (yielded, scope.label)])
+
+
+def _is_small(term: Term) -> bool:
+    return term.name.isdigit() and int(term.name) < 2**32
 
 
 def _phis(targets: Sequence[Term], edges: Sequence[Edge]) -> list[str]:
