@@ -9,6 +9,7 @@ import sys
 import timeit
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -132,7 +133,9 @@ def dynamo(workload: Workload, threads: int, backend: str, freezing: bool = True
     torch = _set_up_torch(threads, freezing)
     assert workload.module
     torch.compiler.reset()
-    function = torch.compile(workload.module().forward, backend=backend, dynamic=False)
+    # A checkout that is not installed has no entry point.
+    chosen = import_module("tilewright.torch").backend if backend == "tilewright" else backend
+    function = torch.compile(workload.module().forward, backend=chosen, dynamic=False)
     return _torch_call(function, workload)
 
 
