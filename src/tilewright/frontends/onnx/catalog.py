@@ -27,7 +27,7 @@ def render() -> str:
     }
     sections = [
         "# ONNX ops\n",
-        f"Opsets {OLDEST_OPSET} to {defs.onnx_opset_version()}. [ONNX](onnx.md) describes the limits"
+        f"Opsets {OLDEST_OPSET} to {defs.onnx_opset_version()}. [ONNX](onnx.md) has the limits"
         " within an op. This page is generated:\n",
         "    python -m tilewright.frontends.onnx.catalog > docs/onnx-ops.md\n",
         _section("Standard ops with a rule", standard & RULES[""].keys()),

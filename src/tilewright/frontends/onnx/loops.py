@@ -70,7 +70,7 @@ def _settle(scope: Scope, inits: Sequence[Tensor], step: Step) -> tuple[Varying,
         varying |= changed
 
 
-def _is_inner(size: Dim, first: Symbol) -> bool:
+def is_inner(size: Dim, first: Symbol) -> bool:
     """Whether a size uses a symbol that was made for the loop, whose `first` symbol is given."""
     return any(symbol.key >= first.key for symbol in dims.symbols_of(size))
 
@@ -86,7 +86,7 @@ def _build(
     varying, rows = _settle(scope, inits, step)
     starts = list(inits)
     for row in rows:
-        unknown = [count is None, *(_is_inner(size, turn) for size in row.shape)]
+        unknown = [count is None, *(is_inner(size, turn) for size in row.shape)]
         unknown[0] = any(unknown)
         varying |= {(len(starts), axis) for axis, flag in enumerate(unknown) if flag}
         sizes = [0 if count is None else count, *row.shape]

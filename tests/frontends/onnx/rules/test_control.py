@@ -39,19 +39,29 @@ def test_a_carried_tensor_may_grow():
     check(model, *({"count": np.array(n), "x": floats(2)} for n in (0, 1, 4)), native=True)
 
 
-def test_a_sequence_that_a_short_loop_builds():
-    model = parse("""g (float[n] x) => (y) <int64 count = {3}> {
+def appending(count, join, position=""):
+    return parse(f"""g (float[n, 2] x) => (y) <int64 three = {{3}}, int64 zero = {{0}}> {{
         none = SequenceEmpty()
-        all = Loop(count, , none) <
-            body = b (int64 i, bool c, seq(float[n]) s) => (bool more, seq(float[n]) t) {
+        size = Size(x)
+        all = Loop({count}, , none) <
+            body = b (int64 i, bool c, seq(float[n, 2]) s) => (bool more, seq(float[n, 2]) t) {{
                 more = Identity(c)
                 k = Cast<to = 1>(i)
                 v = Mul(x, k)
-                t = SequenceInsert(s, v)
-            }>
-        y = ConcatFromSequence<axis = 1, new_axis = 1>(all)
-    }""")
-    check(model, {"x": floats(4)})
+                t = SequenceInsert(s, v {position})
+            }}>
+        y = {join}
+    }}""")
+
+
+@pytest.mark.parametrize("how", ["axis = 1, new_axis = 1", "axis = 0", "axis = -1"])
+def test_a_loop_of_any_length_may_append_to_a_sequence(how):
+    check(appending("size", f"ConcatFromSequence<{how}>(all)"), {"x": floats(4, 2)})
+
+
+@pytest.mark.parametrize("position", ["", ", zero"])
+def test_a_short_loop_may_do_anything_to_a_sequence(position):
+    check(appending("three", "SequenceAt(all, zero)", position), {"x": floats(4, 2)})
 
 
 @pytest.mark.parametrize("back", [0, 1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx
 
@@ -10,7 +11,8 @@ from tilewright.frontends.library import creation, movement
 from tilewright.frontends.library.dtypes import BOOL
 from tilewright.frontends.library.sizes import require_equal
 from tilewright.frontends.library.tensor import Tensor, common_dtype
-from tilewright.frontends.onnx.loops import as_tensors, conditional_loop, counted_loop
+from tilewright.frontends.onnx.appending import Stack, stacking_body
+from tilewright.frontends.onnx.loops import as_tensors, conditional_loop, counted_loop, is_inner
 from tilewright.frontends.onnx.node import Node, Rules
 from tilewright.frontends.onnx.scope import Item, Scope
 from tilewright.ir import dims
@@ -52,12 +54,24 @@ def if_(node: Node) -> tuple[Item, ...]:
 
 @RULES.add("Loop")
 def loop(node: Node) -> tuple[Item, ...]:
-    graph, limit, condition, inits = (
-        node.get("body"),
-        node.optional(0),
-        node.optional(1),
-        node.inputs[2:],
-    )
+    graph, inits = node.get("body"), node.inputs[2:]
+    tensors = [x for x in inits if isinstance(x, Tensor)]
+    sequences = len(inits) - len(tensors)
+    if not sequences or (body := stacking_body(graph, inits)) is None:
+        return _loop(node, graph, inits)
+    first, trial = Symbol("first"), replace(node, scope=node.scope.region())
+    stacks = as_tensors(_loop(trial, body, tensors)[-sequences:])
+    if any(is_inner(size, first) for x in stacks for size in x.shape[1:]):
+        return _loop(node, graph, inits)
+    results = as_tensors(_loop(node, body, tensors))
+    carried = iter(results)
+    stacked = (Stack(x.builder, x.value, x.dtype) for x in results[-sequences:])
+    finals = (next(carried if isinstance(x, Tensor) else stacked) for x in inits)
+    return *finals, *results[len(tensors) : -sequences]
+
+
+def _loop(node: Node, graph: onnx.GraphProto, inits: Sequence[Item]) -> tuple[Item, ...]:
+    limit, condition = node.optional(0), node.optional(1)
     going = creation.full(node.builder, (), True if condition is None else condition, BOOL)
 
     def step(scope: Scope, turn: Tensor, going: Tensor, carried: Sequence[Item]) -> list[Item]:

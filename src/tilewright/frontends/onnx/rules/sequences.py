@@ -3,7 +3,8 @@
 from tilewright.errors import ParseError
 from tilewright.frontends.library import creation, movement
 from tilewright.frontends.library.dtypes import BOOL, INT64
-from tilewright.frontends.library.tensor import Tensor
+from tilewright.frontends.library.tensor import Tensor, normalize_axis
+from tilewright.frontends.onnx.appending import Stack
 from tilewright.frontends.onnx.loops import as_tensors
 from tilewright.frontends.onnx.node import Node, Rules
 from tilewright.frontends.onnx.scope import Item
@@ -12,9 +13,13 @@ from tilewright.ir import dims
 RULES = Rules()
 
 
-def _sequence(node: Node) -> list[Tensor]:
-    if not isinstance(sequence := node.inputs[0], list):
-        raise ParseError("input 0 must be a sequence")
+def _sequence(node: Node, position: int = 0) -> list[Tensor]:
+    if isinstance(stack := node.inputs[position], Stack):
+        if not isinstance(count := stack.shape[0], int):
+            raise node.scope.needs(stack, "the length of a sequence", shape_only=True)
+        return [movement.select(stack, 0, i) for i in range(count)]
+    if not isinstance(sequence := node.inputs[position], list):
+        raise ParseError(f"input {position} must be a sequence")
     return list(sequence)
 
 
@@ -47,8 +52,9 @@ def erase(node: Node) -> Item:
 
 @RULES.add("SequenceMap")
 def map_(node: Node) -> tuple[Item, ...]:
+    inputs = [_sequence(node, i) if isinstance(x, Stack) else x for i, x in enumerate(node.inputs)]
     rows = [
-        node.scope.run(node.get("body"), [x[i] if isinstance(x, list) else x for x in node.inputs])
+        node.scope.run(node.get("body"), [x[i] if isinstance(x, list) else x for x in inputs])
         for i in range(len(_sequence(node)))
     ]
     return tuple(as_tensors([row[i] for row in rows]) for i in range(len(node.outputs)))
@@ -56,6 +62,11 @@ def map_(node: Node) -> tuple[Item, ...]:
 
 @RULES.add("ConcatFromSequence")
 def concat(node: Node) -> Item:
+    if isinstance(stack := node.inputs[0], Stack):
+        if node.get("new_axis"):
+            return movement.move_axis(stack.with_value(stack.value), 0, node.get("axis"))
+        axis = normalize_axis(node.get("axis"), stack.rank - 1)
+        return movement.merge_axes(movement.move_axis(stack, 0, axis), axis, axis + 2)
     join = movement.stack if node.get("new_axis") else movement.concat
     return join(_sequence(node), node.get("axis"))
 
