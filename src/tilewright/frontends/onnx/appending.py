@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import onnx
 
 from tilewright.frontends.library.tensor import Tensor
+from tilewright.frontends.onnx.protos import walk
 from tilewright.frontends.onnx.scope import Item
-from tilewright.frontends.onnx.support import walk
 from tilewright.ir.builder import Builder
 
 

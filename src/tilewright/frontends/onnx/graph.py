@@ -14,9 +14,9 @@ from tilewright.frontends.library.tensor import Tensor
 from tilewright.frontends.onnx import schemas
 from tilewright.frontends.onnx.loading import TensorReader
 from tilewright.frontends.onnx.node import Node
+from tilewright.frontends.onnx.protos import domain_of, label, opsets_of, walk
 from tilewright.frontends.onnx.rules import RULES
 from tilewright.frontends.onnx.scope import Item, Scope
-from tilewright.frontends.onnx.support import domain_of, label, opsets_of, walk
 from tilewright.ir.core import Location
 from tilewright.ir.types import Array
 

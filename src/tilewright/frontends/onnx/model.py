@@ -14,6 +14,7 @@ from tilewright.frontends.library.tensor import Tensor
 from tilewright.frontends.onnx.facts import Facts
 from tilewright.frontends.onnx.graph import read_initializers, run_graph
 from tilewright.frontends.onnx.loading import Source, TensorReader, dtype_of, load_model
+from tilewright.frontends.onnx.protos import functions_of, opsets_of
 from tilewright.frontends.onnx.scope import Context, Scope
 from tilewright.frontends.onnx.signature import (
     NeedsInputs,
@@ -22,7 +23,7 @@ from tilewright.frontends.onnx.signature import (
     declared_inputs,
     input_shapes,
 )
-from tilewright.frontends.onnx.support import check_support, functions_of, opsets_of
+from tilewright.frontends.onnx.support import check_support
 from tilewright.ir.core import Function, Module, Port, Value
 from tilewright.ir.rewrite import prune
 from tilewright.ir.types import Array, TensorType

@@ -1,38 +1,16 @@
 """Finds every op of a model that has neither a rule nor a function body, before any is imported."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 
 import onnx
 from onnx import defs
 
 from tilewright.errors import UnsupportedError
+from tilewright.frontends.onnx.protos import domain_of, functions_of, label, opsets_of, walk
 from tilewright.frontends.onnx.rules import RULES
 from tilewright.frontends.onnx.schemas import OLDEST_OPSET, defining_schema, find_schema
 
 _NODES_NAMED = 5
-
-
-def domain_of(proto: onnx.NodeProto | onnx.OperatorSetIdProto | onnx.FunctionProto) -> str:
-    return "" if proto.domain == "ai.onnx" else str(proto.domain)
-
-
-def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    return {domain_of(entry): entry.version for entry in owner.opset_import}
-
-
-def label(proto: onnx.NodeProto) -> str:
-    """A node's name, or failing that its first output's."""
-    return str(proto.name or next(filter(None, proto.output), proto.op_type))
-
-
-def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """Each node, and the nodes of its subgraphs."""
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from walk(attribute.g.node)
 
 
 def is_supported(domain: str, op: str, opset: int) -> bool:
@@ -43,10 +21,6 @@ def is_supported(domain: str, op: str, opset: int) -> bool:
         if not schema or not current or schema.since_version != current.since_version:
             return False
     return op in RULES.get(domain, ()) or bool(schema and defining_schema(schema))
-
-
-def functions_of(model: onnx.ModelProto) -> dict[tuple[str, str, str], onnx.FunctionProto]:
-    return {(domain_of(f), f.name, f.overload): f for f in model.functions}
 
 
 def check_support(model: onnx.ModelProto) -> None:
