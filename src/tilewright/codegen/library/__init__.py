@@ -62,11 +62,11 @@ def _link(artifact: Artifact, name: str, file_name: str, folder: Path) -> Path:
         "model.o": artifact.code,
     }
     exports = " ".join(f"{name}_{function};" for function in _EXPORTS)
-    others = {
+    others: dict[str, bytes | memoryview] = {
         "weights.bin": artifact.weights.data,
         "exports.map": f"{{ global: {exports} local: *; }};".encode(),
     }
-    for file, content in (*sources.items(), *others.items()):
+    for file, content in (others | sources).items():
         (folder / file).write_bytes(content)
     # The pool's threads outlive a dlclose, hence nodelete.
     flags = "-dynamic -femit-bin=linked.so --version-script exports.map -z nodelete -z defs".split()
