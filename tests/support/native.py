@@ -108,7 +108,7 @@ def inner_loops(module, target):
     """The instructions of each basic block that branches to itself."""
     blocks = re.split(r"^(\.LBB\w+):", assembly(emit_llvm(module, target), target), flags=re.M)
     return [
-        re.findall(r"^\t([a-z].*)", text[: text.index(f"{label}\n")], flags=re.M)
+        re.findall(r"^\t([a-z{].*)", text[: text.index(f"{label}\n")], flags=re.M)
         for label, text in zip(blocks[1::2], blocks[2::2], strict=True)
         if f"{label}\n" in text
     ]

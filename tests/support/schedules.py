@@ -85,4 +85,5 @@ def _draw_stage(rng, nests, position):
         panel=rng.randint(0, len(parallel)),
         prefetch=rng.choice(mapped) if prefetches else None,
         epilogue=epilogue,
+        streaming=rng.random() < 0.3,
     )

@@ -83,7 +83,7 @@ class LayoutPolicy:
     def storage(self, op: Generic) -> Storage | None:
         """The same for weights that are widened inside the contraction."""
         layouts = self(op)
-        return layouts and Storage(layouts, self.target.lanes(op.result.element))
+        return Storage(layouts, self.target.lanes(op.result.element)) if layouts else None
 
     def _panel_side(self, op: Generic, contraction: Contraction, maps: Sequence[Map]) -> int:
         """Which input gives the vectors: 0 for the left, 1 for the right."""
@@ -151,7 +151,8 @@ def spare_registers(op: Generic, target: Target) -> int:
         single = word == 2 or contraction.unsigned[0] != contraction.unsigned[1]
         return 1 if single and has_vnni(target) else 2 if word == 2 else 6
     fused = contraction and contraction.multiply_add and op.result.element.is_float
-    return 1 if fused else min(1 + body_cost(op.body), 6)
+    # With more registers, LLVM starts more of the rows early.
+    return 1 if fused else max(min(1 + body_cost(op.body), 6), 8 * (target.registers > 16))
 
 
 def is_weight(value: Value, depth: int = 10) -> bool:

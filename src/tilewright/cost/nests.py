@@ -291,6 +291,9 @@ def _contraction(choice: Choice, nests: Nests, reads: Sequence[Access], target: 
     choice.unroll[last] = _even_share(
         last.extent, 3 if last.extent == 3 else max(1, 24 // (height * width))
     )
+    if spare_registers(op, target) > 2 and 2 * height * width > chains:
+        # LLVM interleaves unrolled steps, whose temporaries would then spill.
+        choice.unroll[last] = 1
     if choice.stage.combiner is not None and 2 * height * width <= chains:
         choice.parts = min(chains // (height * width), choice.unroll[last])
     _block_for_cache(choice, nests, vectors[0], free, target)

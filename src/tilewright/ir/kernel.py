@@ -42,7 +42,7 @@ class StageSchedule:
     """Whether the next stage runs on this one's results while they are in registers, where
     `may_take_epilogue` allows it. That stage's own schedule is then not used."""
     streaming: bool = False
-    """Whether the results go past the caches."""
+    """Whether the results go past the caches, where whole vectors are known to be aligned."""
 
 
 @dataclass(frozen=True, slots=True)
