@@ -150,6 +150,9 @@ class Build:
     def _pack(
         self, places: Mapping[str, Array], weights: Mapping[str, Array], threads: int | None
     ) -> None:
+        functions = (f for f in self.scheduled.functions if f.name == "prepare")
+        for name in sorted(places.keys() - {port.name for f in functions for port in f.outputs}):
+            raise InputError(f"the module holds no value for the weight {name!r}")
         build = self.prepare
         sources = [_contents(op, weights) for op in parameters_of(build.module["main"]).values()]
         model = Model(build.bare, threads, sources)
