@@ -218,11 +218,11 @@ A = np.arange(6, dtype=np.int32).reshape(2, 3)
               %s = scf.if %small -> i32 { scf.yield %y : i32 } else {
                 %w = scf.while (%k = %x) : (i32) -> i32 {
                   %go = arith.cmpi slt, %k, %y : i32  scf.condition(%go) %k : i32
-                } do { ^bb0(%k: i32): %n = arith.addi %k, %k : i32  scf.yield %n : i32 }
+                } do { ^bb0(%k: i32): %n = arith.addi %k, %y : i32  scf.yield %n : i32 }
                 scf.yield %w : i32 }
               linalg.yield %s : i32 }""",
             "2x?",
-            [[7, 8, 16], [7, 8, 10]],
+            [[7, 9, 11], [7, 12, 14]],
         ),
         (
             """%r = linalg.map ins(%a : A) outs(%a : A) (%x: i32) {
