@@ -1,7 +1,7 @@
 """Turns encodings into packs, a contraction on the packed tensors, and an unpack."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from tilewright.errors import InputError
@@ -35,7 +35,7 @@ class Layouts:
     left: Layout
     right: Layout
     result: Layout
-    fold_weights: bool = False
+    fold_weights: bool = field(default=False, kw_only=True)
     """Whether to pack a parameter now, rather than leave that to the `prepare` entry."""
 
 

@@ -96,7 +96,9 @@ def _in_blocks(b: Builder, op: Generic, fixed: Fixed, depth: int) -> Sequence[Va
     partial = next(inner for inner in scratch.ops if isinstance(inner, Generic))
     for inner in scratch.ops:
         copy = clone(inner, values)
-        made = scaled_contraction(b, copy, fixed) if inner is partial else None
+        made: Rewrite = None
+        if inner is partial and isinstance(copy, Generic):
+            made = scaled_contraction(b, copy, fixed)
         if made is None or isinstance(made, Declined):
             made = b.append(copy)
         values.update(zip(inner.results, made, strict=True))
