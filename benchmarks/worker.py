@@ -18,6 +18,8 @@ from benchmarks.workload import Workload
 from tilewright.ir.types import Array
 from tilewright.profiling.timing import time_calls
 
+WARM_UP_CALLS = 2
+"""Before the call that is checked. An engine's first calls fault in the memory that it reuses."""
 CHECKED_ELEMENTS = 2**22
 """A larger result is checked at evenly spaced elements."""
 
@@ -42,6 +44,8 @@ class _Session:
         self.call = None
         gc.collect()
         self.call = loader(workload, threads)
+        for _ in range(WARM_UP_CALLS):
+            self.call()
         return [
             Sample(x.shape, x.nbytes, x.ravel()[:: 1 + x.size // CHECKED_ELEMENTS])
             for x in map(np.asarray, self.call())
