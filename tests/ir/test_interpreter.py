@@ -116,6 +116,16 @@ def test_control_flow_differs_between_points():
     assert elementwise(INDEX, halve, [1, 100, 5]) == [1, 3, 2]
 
 
+def test_a_loop_does_not_run_where_its_branch_is_not_taken():
+    def body(b, x):
+        before = build_block([I32], lambda b, x: (b.compare("slt", x, 8), x))
+        after = build_block([I32], lambda b, x: b.arith("addi", x, x))
+        grows = b.compare("ne", x, 0)
+        return b.branch(grows, lambda b: b.emit(While, [x], [I32], before, after), lambda _: x)
+
+    assert elementwise(I32, body, [3, 0, 1]) == [12, 0, 8]
+
+
 def test_extract_clamps_or_falls_back():
     def program(b, x):
         return b.extract(x, [-2]), b.extract(x, [9]), b.extract(x, [9], b.constant(7, F32))

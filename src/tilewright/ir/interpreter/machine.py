@@ -64,6 +64,8 @@ class _Machine:
     module: Module
     values: dict[Value, Array] = field(default_factory=dict)
     prepared: dict[str, Array] = field(default_factory=dict)
+    enabled: Any = True
+    """The points whose path leads here. At the others a loop need never end."""
 
     def run(self, block: Block, arguments: Sequence[Array], outer: Symbols) -> list[Array]:
         symbols = dict(outer)
@@ -125,7 +127,9 @@ class _Machine:
             case control.If():
                 if operands[0].ndim == 0:
                     return self.run(op.then if operands[0] else op.otherwise, (), symbols)
-                return _blend(operands[0], *(self.run(side, (), symbols) for side in op.regions))
+                then = self._run_where(operands[0], op.then, (), symbols)
+                otherwise = self._run_where(~operands[0], op.otherwise, (), symbols)
+                return _blend(operands[0], then, otherwise)
             case control.For():
                 return self._for(op, list(operands), symbols)
             case control.While():
@@ -146,19 +150,26 @@ class _Machine:
             self.prepared = dict(zip(names, interpret(self.module, (), "prepare"), strict=True))
         return self.prepared[name]
 
+    def _run_where(
+        self, active: Any, block: Block, arguments: Sequence[Array], symbols: Symbols
+    ) -> list[Array]:
+        outer, self.enabled = self.enabled, self.enabled & active
+        results = self.run(block, arguments, symbols)
+        self.enabled = outer
+        return results
+
     def _for(self, op: control.For, carried: list[Array], symbols: Symbols) -> list[Array]:
         index, upper, step = (value_of(dim, symbols) for dim in (op.lower, op.upper, op.step))
-        while np.any(active := index < upper):
-            carried = _blend(
-                active, self.run(op.body, carried, symbols | {op.index: index}), carried
-            )
-            index = index + step
+        while np.any(active := self.enabled & (index < upper)):
+            updated = self._run_where(active, op.body, carried, symbols | {op.index: index})
+            carried, index = _blend(active, updated, carried), index + step
         return carried
 
     def _while(self, op: control.While, operands: Sequence[Array], symbols: Symbols) -> list[Array]:
         active, *carried = self.run(op.before, operands, symbols)
-        while np.any(active):
-            again, *updated = self.run(op.before, self.run(op.after, carried, symbols), symbols)
+        while np.any(active := active & self.enabled):
+            arguments = self._run_where(active, op.after, carried, symbols)
+            again, *updated = self._run_where(active, op.before, arguments, symbols)
             carried, active = _blend(active, updated, carried), active & again
         return carried
 
