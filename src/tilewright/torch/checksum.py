@@ -9,7 +9,6 @@ import numpy as np
 from tilewright import api
 from tilewright.ir.builder import Builder, build_block
 from tilewright.ir.core import Function, Module, Port, Value
-from tilewright.ir.dims import Symbol
 from tilewright.ir.maps import LOOPS
 from tilewright.ir.types import I64, Array, TensorType
 
@@ -20,8 +19,11 @@ _COPIED_BYTES = 32 * 1024
 
 
 @cache
-def _hasher(threads: int) -> api.Model:
-    """The NH hash of UMAC. Under a random key, two rows collide with probability 2^-32 at most."""
+def _hasher(count: int, threads: int) -> api.Model:
+    """The NH hash of UMAC. Under a random key, two rows collide with probability 2^-32 at most.
+
+    With the number of rows fixed, the schedule shares even a small array among the threads.
+    """
 
     def step(b: Builder, word: Value, key: Value, total: Value) -> Value:
         mixed = b.arith("xori", word, key)
@@ -32,7 +34,7 @@ def _hasher(threads: int) -> api.Model:
         zeros = b.fill(rows.shape[:1], b.constant(0, I64))
         return b.generic([(rows, LOOPS[:2]), (key, LOOPS[1:2])], [(zeros, LOOPS[:1])], step)
 
-    types = TensorType((Symbol("rows"), _WORDS), I64), TensorType((_WORDS,), I64)
+    types = TensorType((count, _WORDS), I64), TensorType((_WORDS,), I64)
     ports = (Port("rows"), Port("key")), (Port("checksums"),)
     return api.compile(
         Module((Function("main", build_block(types, main), *ports),)), threads=threads
@@ -55,5 +57,5 @@ class Watch:
             self._copied += [rest.data for rest in (data[:start], data[stop:]) if rest.size]
 
     def checksums(self, threads: int) -> bytes:
-        sums = [_hasher(threads).run(inputs)[0].data for inputs in self._hashed]
+        sums = [_hasher(len(inputs[0]), threads).run(inputs)[0].data for inputs in self._hashed]
         return b"".join(self._copied + sums)
