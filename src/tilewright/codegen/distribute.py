@@ -205,6 +205,8 @@ class _Nest:
             corner[first.index], step = first.index // depth * depth, first.index % depth
         for loop in others:
             steps, step = steps * loop.extent, step * loop.extent + loop.index
+        together = (others[-1] if others else first).unroll
+        step = step // together * together
         rows: Dim = 1
         row: Dim = 0
         for loop in self._loops(False)[plan.panel :]:

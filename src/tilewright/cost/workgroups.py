@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from tilewright.codegen.stages import Axis, Nests
+from tilewright.cost.choice import Choice
 from tilewright.cost.grouping import ROWS, SERIAL_WORK
-from tilewright.cost.nests import Choice, choose_nest
+from tilewright.cost.nests import choose_nest
 from tilewright.ir import dims
 from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim

@@ -213,7 +213,7 @@ def test_a_register_tile_has_no_spills_or_moves(name, rows, columns, fma):
     assert not [line for line in loop if re.search(r"\b(rsp|sp)\b|vmov\w+\t%|mov\tv", line)]
 
 
-@pytest.mark.parametrize(("other", "most"), [(0.0, 1), (None, 3)])
+@pytest.mark.parametrize(("other", "most"), [(1.0, 1), (0.0, 2), (None, 6)])
 def test_maximum_is_cheap(other, most):
     def body(b, data):
         def step(b, i):

@@ -111,19 +111,36 @@ def _divide(w: Writer, op: Arith, left: Term, right: Term) -> Term:
 
 
 def _extreme(w: Writer, op: Arith) -> Term:
-    """x86 has `a > b ? a : b` as one instruction, so NaN picks `b`. Zeros of any sign tie."""
-    propagates = op.name in ("maximumf", "minimumf")
+    """x86 has `a > b ? a : b` as one instruction, so a NaN or a tie picks `b`."""
+    propagates, largest = op.name in ("maximumf", "minimumf"), op.name.startswith("max")
     if propagates and not w.x86:
         return w.call(spell(op.types[0]), f"@llvm.{op.name[:-1]}", *w.operands(op))
-    first, second = op.operands
-    if _is_number(second):
-        first, second = second, first
-    a, b = (w[first], w[second]) if propagates else (w[second], w[first])
-    beats = "fcmp ogt" if op.name.startswith("max") else "fcmp olt"
-    result = w.select(w.compare(beats, a, b), a, b)
-    if _is_number(first):
-        return result
-    return w.select(w.compare("fcmp uno", w[first], w[first]), a, result)
+    first, second = op.operands[::-1] if _is_number(op.operands[1]) else op.operands
+
+    def pick(a: Value, b: Value) -> Term:
+        return w.select(w.compare("fcmp ogt" if largest else "fcmp olt", w[a], w[b]), w[a], w[b])
+
+    if not propagates:
+        result = pick(second, first)
+        if _is_number(first):
+            return result
+        return w.select(w.compare("fcmp uno", w[first], w[first]), w[second], result)
+    if _is_number(first) and (known := constant_of(first)) is not None:
+        if not ((known == 0) & (np.signbit(known) != largest)).any():
+            return pick(first, second)
+        if largest and not any(known.tobytes()):
+            return w.binary("fadd", pick(first, second), 0.0)
+    # The two orders differ only on a NaN or on zeros. Their bits together keep a NaN and a minus.
+    element = op.result.element
+    a, b = (
+        w.cast("bitcast", x, f"i{element.bits}") for x in (pick(first, second), pick(second, first))
+    )
+    bits = w.binary("or", a, b)
+    if largest:
+        bits = w.binary(
+            "xor", bits, w.binary("and", w.binary("xor", a, b), -(1 << element.bits - 1))
+        )
+    return w.cast("bitcast", bits, spell(element))
 
 
 def _is_number(value: Value) -> bool:

@@ -55,7 +55,8 @@ class Lanes:
             self._seen[key] = self.b.emit(kind, operands, (), *attributes)
 
     def constant(self, value: Any, type_: Type) -> Value:
-        array = np.asarray(value, type_.element.dtype())
+        # A term of a 32-bit index may wrap around, as long as the sum does not.
+        array = np.asarray(value).astype(type_.element.dtype(), copy=False)
         key = (type_, array.tobytes())
         if key not in self._seen:
             self._seen[key] = self.b.value(Constant, (), type_, array)

@@ -141,7 +141,7 @@ def _only_widens(op: Generic) -> bool:
 
 def _is_epilogue(op: Generic, users: Users, depth: int = 4) -> bool:
     """Whether `op` may run for free on a contraction's result, while that is in registers."""
-    producers = [value.op for value in op.inputs if set(users[value]) == {op}]
+    producers = [value.op for value in op.inputs if all(user is op for user in users[value])]
     return any(
         reuses_operands(producer)
         or (depth > 0 and is_elementwise(producer) and _is_epilogue(producer, users, depth - 1))

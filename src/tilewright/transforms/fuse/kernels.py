@@ -95,7 +95,8 @@ def _plan(control: Control | None, block: Block, users: Users) -> Plan:
             producer
             for producer in dict.fromkeys(value.op for value in last.inputs)
             if isinstance(producer, Generic) and producer in position
-            if users_of(producer) == {last} and feeds_epilogue(producer, last)
+            if all(user is last for result in producer.results for user in users[result])
+            and feeds_epilogue(producer, last)
         ]
         if control and producers:
             reduction = max(producers, key=position.__getitem__)

@@ -1,0 +1,127 @@
+"""Schedules a reduction whose loads can be reused: its register tile and its cache blocks."""
+
+from collections.abc import Sequence
+
+from tilewright.codegen.stages import (
+    Access,
+    Axis,
+    Nests,
+)
+from tilewright.cost.choice import (
+    SUM_BLOCK,
+    Choice,
+    even_share,
+    panel_width,
+    stream_rows,
+    sums_floats,
+)
+from tilewright.cost.layouts import spare_registers
+from tilewright.cost.registers import register_tile
+from tilewright.cost.traffic import (
+    distance,
+)
+from tilewright.targets import CACHE_LINE, Target
+from tilewright.transforms.work import (
+    estimate,
+    volume,
+)
+
+
+def tile_contraction(choice: Choice, nests: Nests, reads: Sequence[Access], target: Target) -> bool:
+    """If loaded vectors can be reused over rows, hold a tile of rows by vectors in registers."""
+    columns, op = choice.vector, choice.stage.op
+    if columns is None or len(op.results) > 1:
+        return False
+    varying = [a for a in reads if any(a.uses(k) for k in choice.reductions)]
+    vectors = [a for a in varying if a.uses(columns)]
+    free = [x for x in choice.parallel if x != columns and any(not a.uses(x) for a in vectors)]
+    broadcast = len(vectors) < len(varying)
+    period = max((panel_width(access, columns) for access in vectors), default=0)
+    if not vectors or not (free or (broadcast and period)):
+        return False
+    choice.rows = max(reversed(free), key=lambda x: min(estimate(x.extent), 6), default=None)
+    height = 1 if choice.rows is None else choice.rows.extent
+    last = choice.reductions[-1]
+    if not broadcast:
+        # A window slides over the rows: with its taps unrolled, neighbours share their loads.
+        assert choice.rows is not None
+        choice.unroll[choice.rows] = even_share(height, target.registers // 4)
+        if choice.stage.reorderable:
+            steps = [(distance(a, choice.rows), a) for a in vectors if a.uses(choice.rows)]
+            choice.reductions.sort(
+                key=lambda k: any(0 < step <= 2 * distance(a, k) <= 2 * step for step, a in steps)
+            )
+        last = choice.reductions[-1]
+        if isinstance(last.extent, int) and 0 < last.extent <= 11:
+            choice.unroll[last] = last.extent
+        if choice.unroll[choice.rows] < 5:
+            choice.unroll[columns] = even_share(choice.steps(columns), 2)
+        choice.rows = None
+        return True
+    width = period // choice.lanes if period % choice.lanes == 0 else 0
+    height, width = register_tile(
+        height, choice.steps(columns), target, spare_registers(op, target), width
+    )
+    choice.unroll[columns] = width
+    if choice.rows is not None:
+        choice.unroll[choice.rows] = height
+    chains = target.fma_units * target.fma_latency
+    # A small tile's step is over in a few cycles, of which the loop's own would be too many.
+    steps = (48 if height * width == 12 and isinstance(last.extent, int) else 24) // (
+        height * width
+    )
+    choice.unroll[last] = even_share(last.extent, 3 if last.extent == 3 else steps)
+    if spare_registers(op, target) > 2 and 2 * height * width > chains:
+        # LLVM interleaves unrolled steps, whose temporaries would then spill.
+        choice.unroll[last] = 1
+    if choice.stage.combiner is not None and 2 * height * width <= chains:
+        choice.parts = min(chains // (height * width), choice.unroll[last])
+    _block_for_cache(choice, nests, vectors[0], free, target)
+    return True
+
+
+def _block_for_cache(
+    choice: Choice, nests: Nests, panels: Access, rows: Sequence[Axis], target: Target
+) -> None:
+    """Keep a block of the vectors' operand in the second-level cache while the rows pass by."""
+    columns, (first, *others) = choice.vector, choice.reductions
+    assert columns is not None
+    element = panels.value.element.bytes * choice.stage.word
+    step_bytes = volume(axis.extent for axis in others) * choice.step(columns) * element
+    whole = (
+        step_bytes * estimate(first.extent) * -(-estimate(columns.extent) // choice.step(columns))
+    )
+    height = volume(axis.extent for axis in rows)
+    packed = distance(panels, choice.reductions[-1]) <= choice.step(columns)
+    if (
+        not packed
+        and height <= 2 * choice.unroll.get(choice.rows or columns, 1)
+        and whole > target.l2 // 2
+    ):
+        stream_rows(choice, [panels])
+        if choice.depth:
+            choice.panel -= len(rows)
+            return
+    if whole <= target.l2 // 4 and height * 4 >= estimate(columns.extent):
+        choice.parallel.sort(key=lambda axis: (axis == columns, axis in rows))
+    else:
+        choice.parallel.sort(key=lambda axis: (axis in rows, axis == columns))
+    choice.panel = choice.parallel.index(columns) + 1
+    # Rows that lie far apart compete for few of the cache's sets.
+    room = target.l2 // (4 if packed else 16)
+    deep = not isinstance(first.extent, int) or step_bytes * first.extent > room * 3 // 2
+    if (
+        deep
+        and choice.stage.combiner is not None
+        and height > choice.unroll.get(choice.rows or columns, 1)
+    ):
+        most = max(1, min(room // step_bytes, 1024))
+        passes = -(-first.extent // most) if isinstance(first.extent, int) else 1
+        even = -(-first.extent // passes) if isinstance(first.extent, int) else most
+        choice.depth = -(-even // choice.unroll.get(first, 1)) * choice.unroll.get(first, 1)
+    elif volume(axis.extent for axis in choice.reductions) > 4096:
+        choice.block = 16 * SUM_BLOCK * sums_floats(choice)
+    streamed = choice.parallel[-1] != columns and choice.step(columns) * element >= CACHE_LINE
+    if packed and streamed and panels.value in nests.kernel.body.arguments:
+        inputs = choice.stage.op.inputs
+        choice.prefetch = inputs.index(panels.value) if inputs.count(panels.value) == 1 else None
