@@ -32,6 +32,11 @@ Item: TypeAlias = Tensor | list[Tensor] | None
 _LARGEST_SIZE = 2**40
 
 
+def is_data(dim: Dim) -> bool:
+    """Whether an expression holds an element of a tensor, which may have any sign."""
+    return any(symbol.low < 0 for symbol in dims.symbols_of(dim))
+
+
 @dataclass(frozen=True)
 class Context:
     """What all graphs of one import share."""
@@ -137,7 +142,7 @@ class Scope:
         if isinstance(dim, Expr) and dim in self.bound:
             return self.bound[dim]
         require_at_most(self.builder, 0, dim, f"the size {dim} is negative")
-        if isinstance(dim, int) or all(symbol.low >= 0 for symbol in dim.symbols):
+        if isinstance(dim, int) or not is_data(dim):
             return dim
         require_at_most(self.builder, dim, _LARGEST_SIZE, "a size is too large")
         self.bound[dim] = self.builder.bind(self.builder.dim(dim), Symbol("size"))

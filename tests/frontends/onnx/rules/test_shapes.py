@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.support.onnx_models import check, check_op, compiled, floats, parse, single
+from tests.support.onnx_models import check, check_op, compiled, floats, interpreted, parse, single
 from tilewright.errors import RunError
 
 END = 2**63 - 1
@@ -48,8 +48,12 @@ def test_pads(mode, fed):
     check_op("Pad", floats(4, 5), [2, 0, 1, 3], mode=mode, fed=fed, dynamic=[1])
 
 
-def test_negative_pads_crop():
-    check_op("Pad", floats(4, 5), [-1, 2, 1, -3], np.float32(7))
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+@pytest.mark.parametrize("fed", [1, 2])
+def test_negative_pads_crop_first(mode, fed):
+    x = floats(4, 6)
+    (found,) = interpreted(*single("Pad", x, [-1, 2, 1, -3], mode=mode, fed=fed))
+    np.testing.assert_array_equal(found, np.pad(x[1:, :3], [(0, 1), (2, 0)], mode))
 
 
 @pytest.mark.parametrize(

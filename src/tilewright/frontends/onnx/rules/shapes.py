@@ -13,6 +13,7 @@ from tilewright.frontends.library.reductions import require_all
 from tilewright.frontends.library.sizes import require_at_most
 from tilewright.frontends.library.tensor import Tensor, compute, index, where
 from tilewright.frontends.onnx.node import Node, Rules
+from tilewright.frontends.onnx.scope import is_data
 from tilewright.ir import dims
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS
@@ -36,10 +37,6 @@ def _is_negative(dim: Dim) -> Dim:
     return -dims.maximum(-1, dims.minimum(dim, 0))
 
 
-def _is_data(dim: Dim) -> bool:
-    return any(symbol.low < 0 for symbol in dims.symbols_of(dim))
-
-
 @RULES.add("Shape")
 def shape(node: Node) -> Tensor:
     return creation.from_dims(node.builder, node[0].shape[node.get("start") : node.get("end")])
@@ -53,7 +50,7 @@ def reshape(node: Node) -> Tensor:
     # A size that is computed from other sizes is 0 only for an empty tensor, and stands for 0.
     copied = () if node.get("allowzero") else x.shape
     wanted = [copied[i] if n == 0 and i < len(copied) else n for i, n in enumerate(wanted)]
-    if any(map(_is_data, wanted)):
+    if any(map(is_data, wanted)):
         wanted = _resolved_at_run_time(node, wanted, copied)
     elif -1 in wanted:
         rest = _quotient(x.shape, [size for size in wanted if size != -1])
@@ -71,7 +68,7 @@ def _resolved_at_run_time(node: Node, wanted: Sequence[Dim], copied: Sequence[Di
         node.scope.elements(
             creation.full(node.builder, (), where(size.equal(-1), rest, size), INT64)
         )[0]
-        if _is_data(given) or given == -1
+        if is_data(given) or given == -1
         else given
         for given, size in zip(wanted, sizes, strict=True)
     ]
@@ -124,7 +121,7 @@ def _slice_axis(size: Dim, start: Dim, end: Dim, backward: bool) -> tuple[Dim, D
         span = first - clamp(end, -1, size - 1)
     else:
         # Clamping the start would not change the count, only make it harder to read.
-        plain = not isinstance(size, int) and not _is_data(start) and dims.at_most(0, start)
+        plain = not isinstance(size, int) and not is_data(start) and dims.at_most(0, start)
         first = start if plain and dims.bounds(start)[0] < _UNBOUNDED else clamp(start, 0, size)
         span = clamp(end, 0, size) - first
     return first, span
@@ -166,25 +163,6 @@ def split(node: Node) -> tuple[Tensor, ...]:
         part = dims.ceildiv(x.shape[axis], count)
         sizes = [part] * (count - 1) + [node.scope.size(x.shape[axis] - part * (count - 1))]
     return tuple(movement.split(x, axis, sizes))
-
-
-@RULES.add("Pad")
-def pad(node: Node) -> Tensor:
-    x, amounts = node[0], node.dims(1)
-    axes = movement.distinct_axes(node.ints(3, range(x.rank)), x.rank)
-    low, high = (
-        [dict(zip(axes, side, strict=True)).get(axis, 0) for axis in range(x.rank)]
-        for side in (amounts[: len(axes)], amounts[len(axes) :])
-    )
-    sizes = [node.scope.size(a + n + b) for a, n, b in zip(low, x.shape, high, strict=True)]
-    borders: dict[str, movement.Border | None]
-    borders = {"constant": None, "edge": "edge", "reflect": "reflect", "wrap": "wrap"}
-    if border := node.choice("mode", borders):
-        return movement.pad_border(x, low, high, border).reshape(sizes)
-    value = node.optional(2)
-    return movement.pad(x, low, high, 0 if value is None or value.size == 0 else value).reshape(
-        sizes
-    )
 
 
 @RULES.add("ConstantOfShape")
