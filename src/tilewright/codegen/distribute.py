@@ -200,7 +200,8 @@ class _Nest:
         offset = self._offset(position)
         corner: dict[Symbol, Dim] = {loop.index: 0 for loop in (first, *others)}
         corner[columns.index] = columns.index // columns.step * columns.step
-        steps, step = depth, first.index
+        step: Dim = first.index
+        steps = depth
         if plan.depth:
             corner[first.index], step = first.index // depth * depth, first.index % depth
         for loop in others:

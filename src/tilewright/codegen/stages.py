@@ -207,12 +207,12 @@ def _mergeable(nests: Nests) -> tuple[Axis, Axis] | None:
                     return outer, inner
     for stage in nests.stages:
         for outer, inner in permutations(stage.axes, 2):
-            having = [s for s in nests.stages if outer in s.axes]
+            users = [s for s in nests.stages if outer in s.axes]
             if (
                 inner.extent in SHORT_ROWS
                 and _kind(nests, outer) == _kind(nests, inner)
                 and not outer.reduction
-                and all(_fills_lanes(nests, s, accesses[s.op], outer, inner) for s in having)
+                and all(_fills_lanes(nests, s, accesses[s.op], outer, inner) for s in users)
             ):
                 return outer, inner
     return None

@@ -67,10 +67,10 @@ def tile_contraction(choice: Choice, nests: Nests, reads: Sequence[Access], targ
         choice.unroll[choice.rows] = height
     chains = target.fma_units * target.fma_latency
     # A small tile's step is over in a few cycles, of which the loop's own would be too many.
-    steps = (48 if height * width == 12 and isinstance(last.extent, int) else 24) // (
+    count = (48 if height * width == 12 and isinstance(last.extent, int) else 24) // (
         height * width
     )
-    choice.unroll[last] = even_share(last.extent, 3 if last.extent == 3 else steps)
+    choice.unroll[last] = even_share(last.extent, 3 if last.extent == 3 else count)
     if spare_registers(op, target) > 2 and 2 * height * width > chains:
         # LLVM interleaves unrolled steps, whose temporaries would then spill.
         choice.unroll[last] = 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +35,7 @@ class Lanes:
 
     def __init__(self, b: Builder, lane: Symbol, lanes: int, outer: Lanes | None = None) -> None:
         self.b, self.lane, self.lanes = b, lane, lanes
-        self._seen: dict[Hashable, Any] = dict(outer._seen) if outer else {}
+        self._seen: dict[object, Any] = dict(outer._seen) if outer else {}
 
     def nested(self) -> Lanes:
         return Lanes(Builder(self.b.origin), self.lane, self.lanes, self)
@@ -43,7 +43,7 @@ class Lanes:
     def once(
         self, kind: type[Op], operands: Sequence[Value], type_: Type, *attributes: Any
     ) -> Value:
-        key = (kind, *operands, type_, *attributes)
+        key: Any = (kind, *operands, type_, *attributes)
         if key not in self._seen:
             self._seen[key] = self.b.value(kind, operands, type_, *attributes)
         value: Value = self._seen[key]
