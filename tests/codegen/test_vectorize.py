@@ -14,6 +14,7 @@ from tests.support.programs import build_module, parameter, tensor
 from tilewright.api.build import Build
 from tilewright.codegen.link import is_x86
 from tilewright.ir.dims import Symbol
+from tilewright.ir.maps import LOOPS
 from tilewright.ir.memory import Load, LoadAt, StoreAt
 from tilewright.ir.types import F16, F32, F64, I8, I32, VectorType
 from tilewright.pipeline import Options
@@ -100,6 +101,14 @@ def test_a_short_stride_uses_no_gather(stride):
     check_whole_vectors(
         build_module([tensor(span + 1)], lambda b, x: b.slice(x, [start], [43], [stride]))
     )
+
+
+def test_an_index_fits_32_bits_though_its_terms_do_not():
+    index = LOOPS[0] // 1025 * 2**31 - 2**31
+    module = build_module(
+        [], lambda b: b.compute([2048], [], lambda b: b.convert(b.dim(index), I32))
+    )
+    check_model(native(module, disabled=["canonicalize", "hoist-prepare"]), module)
 
 
 def test_lanes_may_lie_more_than_two_billion_elements_apart():
