@@ -7,7 +7,7 @@ from tilewright.ir import control, dims, kernel, memory, scalar, tensor
 from tilewright.ir.builder import packed_shape
 from tilewright.ir.core import Block, Op, Value
 from tilewright.ir.dims import Dim
-from tilewright.ir.maps import LOOPS, MAX_LOOPS, Map, loops_in
+from tilewright.ir.maps import LOOPS, MAX_LOOPS, Map, loop_of, loops_in
 from tilewright.ir.types import (
     I1,
     I64,
@@ -290,8 +290,8 @@ def _check_generic(op: tensor.Generic) -> None:
         expect(loops_in(*indices) <= loops, f"{where} uses a loop that the op lacks")
         for index, size in zip(indices, operand.shape, strict=True):
             outside = 0 not in op.extents and _beyond(dims.substitute(index, last), size)
-            if position >= op.input_count and index in last:
-                expect(not _differ(last[index] + 1, size), f"{where} leaves out part of a result")
+            if position >= op.input_count and (loop := loop_of(index)) is not None:
+                expect(not _differ(op.extents[loop], size), f"{where} leaves out part of a result")
             expect(not outside, f"{where} leaves {operand.shape} within the extents {op.extents}")
     _body(op.body, arguments, [type_.element for type_ in op.types])
 
