@@ -243,3 +243,8 @@ def test_gradients_agree_with_eager(name):
 def test_an_index_out_of_range_stops_the_run(function):
     with pytest.raises(RunError, match="out of range"):
         run(function, X, ROWS)
+
+
+def test_an_assertion_stops_the_run():
+    with pytest.raises(RunError, match="must be smaller"):
+        run(lambda i: F.one_hot(i, 3), ROWS)

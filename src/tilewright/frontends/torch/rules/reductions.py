@@ -110,3 +110,8 @@ def _softmax(call: Call, x: Tensor, axis: int, _: bool) -> Any:
 @rule("_log_softmax")
 def _log_softmax(call: Call, x: Tensor, axis: int, _: bool) -> Any:
     return _along(call, lambda y: normalization.log_softmax(y, axis), x.astype(call.dtype))
+
+
+@rule("_assert_async")
+def _assert(_: Call, holds: Tensor, message: str = "an assertion failed") -> None:
+    reductions.require_all(holds.astype(BOOL), message)
