@@ -17,10 +17,11 @@ def divides_last(module):
 def test_divisors_at_the_ends_of_the_range(root):
     def body(b, x, terms):
         total = reduce(b, "addf", terms, [0], start=-0.0)
-        return apply(b, "divf", x, apply(b, "sqrt", total) if root else total)
+        summed = reduce(b, "addf", x, [0], start=-0.0)
+        return apply(b, "divf", summed, apply(b, "sqrt", total) if root else total)
 
     values = np.float32([0, -0.0, 1e-45, 1e-39, 1e-20, 3, 1e20, 3e38, np.inf, np.nan])
-    inputs = [np.repeat(values[:, None], len(values), axis=1), values[None]]
+    inputs = [np.repeat(values[:, None], len(values), axis=1)[None], values[None]]
     module = build_module([tensor(*x.shape) for x in inputs], body)
     assert not divides_last(check_pass(use_reciprocals, module, inputs, rtol=3e-7, atol=3e-45))
 
@@ -37,8 +38,9 @@ def test_a_contraction_is_scaled_by_a_multiplication():
         lambda b, x, _: apply(b, "divf", x, 3),
         lambda b, x, _: apply(b, "divf", x, reduce(b, "maximumf", x, [0])),
         lambda b, x, row: apply(b, "divf", row, reduce(b, "addf", x, [0])),
+        lambda b, x, _: apply(b, "divf", x, reduce(b, "addf", x, [0])),
     ],
-    ids=["an input", "a constant", "a maximum", "used once"],
+    ids=["an input", "a constant", "a maximum", "used once", "an exact dividend"],
 )
 def test_a_division_with_an_exact_value_or_no_reuse_stays(body):
     assert divides_last(use_reciprocals(build_module([tensor(9, 9), tensor(9)], body)))

@@ -3,9 +3,9 @@
 before:  y[i, j] = x[i, j] / s[i]
 after:   r[i] = 1 / s[i];  y[i, j] = x[i, j] * r[i]
 
-This adds one rounding, so it is done only to a divisor that comes from a sum of floats: a sum may
-be regrouped, and has no exact value to keep. A divisor whose reciprocal would leave the normal
-range is scaled by a power of two, and so is the dividend.
+This adds one rounding, so it is done only where neither side has an exact value to keep: the
+divisor comes from a sum of floats, and the dividend from a sum or an exponential. A divisor whose
+reciprocal would leave the normal range is scaled by a power of two, and so is the dividend.
 """
 
 from collections.abc import Sequence
@@ -39,6 +39,9 @@ def use_reciprocals(module: Module) -> Module:
             return None
         source = op.inputs[position]
         if volume(op.extents) < LEAST_REUSE * volume(source.shape) or not _is_summed(source):
+            return None
+        numerator = op.operands[op.body.arguments.index(dividend)]
+        if not (_is_exponential(numerator) or _is_summed(numerator)):
             return None
         indices = identity(len(source.shape))
         factors = b.compute(source.shape, [(source, indices)], _factors(source))
@@ -102,5 +105,10 @@ def _is_summed(value: Value, contracted: bool = False, depth: int = 6) -> bool:
     return smooth and any(_is_summed(source, contracted, depth - 1) for source in op.inputs)
 
 
+def _is_exponential(value: Value) -> bool:
+    last = value.op.body.results[value.position].op if isinstance(value.op, Generic) else None
+    return isinstance(last, Arith) and last.name == "exp"
+
+
 def _is_smooth(op: Op) -> bool:
-    return isinstance(op, Arith) and op.name in ("addf", "mulf", "divf", "sqrt", "maximumf")
+    return isinstance(op, Arith) and op.name in ("addf", "subf", "mulf", "divf", "sqrt", "maximumf")
