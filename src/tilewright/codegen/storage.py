@@ -13,7 +13,7 @@ from tilewright.ir.maps import compose
 from tilewright.ir.memory import Alloc, Load, LoadAt, Store, View
 from tilewright.ir.scalar import Constant, DimValue, Extract
 from tilewright.ir.tensor import Empty, Fill, Insert
-from tilewright.ir.types import BufferType, TensorType
+from tilewright.ir.types import I32, INDEX, BufferType, TensorType
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +152,12 @@ def lower_extract(
             affine += known * stride
             continue
         if fallback:
-            inside.append(b.compare("ult", index, b.dim(size)))
+            # Comparing narrow lanes takes half the instructions.
+            small = known is not None and all(
+                abs(end) < 2**31 for d in (known, size) for end in dims.bounds(d)
+            )
+            pair = (b.convert(value, I32 if small else INDEX) for value in (index, b.dim(size)))
+            inside.append(b.compare("ult", *pair))
         elif not dims.at_most(1, size) and not _empties_a_loop(size, extents):
             inside.append(b.compare("sgt", b.dim(size), 0))
         if known is not None:

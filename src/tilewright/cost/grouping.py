@@ -5,7 +5,7 @@ from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS, loops_in
 from tilewright.ir.tensor import Generic
 from tilewright.targets import Target
-from tilewright.transforms.fuse.kernels import Group, SharedLoop
+from tilewright.transforms.fuse.kernels import Group, SharedLoop, interleaves
 from tilewright.transforms.work import estimate, reuses_operands, volume, work
 
 SERIAL_WORK = 300_000
@@ -26,8 +26,12 @@ def should_join(target: Target, consumer: Group, producer: Group, joined: Group)
         return False
     if dims.at_most(_work(joined), SERIAL_WORK):
         return True
+    if interleaves(consumer.stages[-1]):
+        return False  # Its vectors span loops that the producer's workgroups would cut apart.
     extents = [_extent(loop) for loop in joined.shared]
     lost = len(joined.shared) < max(len(consumer.shared), len(producer.shared))
+    if lost and not any(value.shape for stage in producer.stages for value in stage.inputs):
+        return False  # It reads nothing, so there is no traffic to save.
     heavy = [group for group in (consumer, producer) if not dims.at_most(_work(group), SERIAL_WORK)]
     if lost and any(_parts(joined) < min(ENOUGH_PARTS, _parts(group)) for group in heavy):
         return False

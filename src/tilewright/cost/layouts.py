@@ -32,12 +32,14 @@ class LayoutPolicy:
     target: Target
     convolutional: bool
     """Whether the program has convolutions, so that its 1x1 ones should follow their layout."""
+    single: bool
+    """Whether it has just one contraction, which would bear the whole cost of a new layout."""
 
     @staticmethod
     def of(module: Module, target: Target) -> "LayoutPolicy":
         ops = (op for function in module.functions for op in function.body.walk())
-        found = (find_contraction(op) for op in ops if isinstance(op, Generic))
-        return LayoutPolicy(target, any(c is not None and c.windowed for c in found))
+        found = [c for op in ops if isinstance(op, Generic) and (c := find_contraction(op))]
+        return LayoutPolicy(target, any(c.windowed for c in found), len(found) == 1)
 
     def __call__(self, op: Generic) -> Layouts | None:
         contraction = find_contraction(op)
@@ -52,8 +54,11 @@ class LayoutPolicy:
             return None
         channels_first = not contraction.batch and not loops_in(*maps[2][-1:]).isdisjoint(rows)
         spatial = contraction.windowed or (self.convolutional and channels_first)
-        if spatial and rows and (columns or contraction.batch):
-            groups = (rows, contraction.batch, columns, contraction.k)
+        stored = [loop for loop in _plain_loops(maps[2]) if loop in columns]
+        last = [loop for loop in stored if not self._narrow(op, [loop], 2)][-1:] or stored[-1:]
+        if spatial and rows and (columns or (contraction.batch and not self.single)):
+            others = [loop for loop in columns if loop not in last]
+            groups = ([*rows, *others], contraction.batch, last, contraction.k)
             layouts[2] = _sorted_by(maps[2], groups)
             channels = volume(
                 op.extents[k] for k in contraction.k if k in _plain_loops(maps[1 - side])
@@ -73,9 +78,8 @@ class LayoutPolicy:
         ):
             layouts[side] = _sorted_by(maps[side], (*depth, contraction.batch, columns))
             return Layouts(*layouts)
-        column = [loop for loop in _plain_loops(maps[2]) if loop in columns][-1]
         outer = _sorted_by(maps[side], (contraction.batch, columns, *depth))
-        if panels := self._panels(op, side, rows, column, outer):
+        if panels := self._panels(op, side, rows, last[0], outer):
             layouts[side] = panels
             _interleave(op, maps, side, [k for (k,) in depth], layouts)
         return Layouts(*layouts)

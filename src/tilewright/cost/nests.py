@@ -191,6 +191,8 @@ def _transpose_in_registers(choice: Choice, reads: Sequence[Access]) -> None:
         axis = contiguous_axis(access, choice.stage.axes)
         if stride in (0, 1) or axis is None or (axis.reduction and axis != choice.reductions[-1]):
             continue
+        if choice.unroll.get(axis) == axis.extent and nearby_sources(access, vector, choice.lanes):
+            continue
         short = isinstance(axis.extent, int) and 0 < axis.extent <= choice.lanes
         size = estimate(axis.extent) if short else min(choice.lanes, 16)
         if size * body_cost(choice.stage.op.body) <= EPILOGUE_SIZE:

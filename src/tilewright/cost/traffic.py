@@ -13,7 +13,7 @@ from tilewright.ir.scalar import DimValue, Extract
 from tilewright.ir.tensor import Generic
 from tilewright.ir.types import I1, INDEX
 from tilewright.targets import Target
-from tilewright.transforms.work import body_cost, estimate, volume
+from tilewright.transforms.work import body_cost, estimate, reuses_operands, volume
 
 _HORIZONTAL = 8
 """Instructions to reduce one vector to a scalar."""
@@ -70,10 +70,13 @@ def choose_vector(
     steps = volume(axis.extent for axis in inner)
     body = body_cost(stage.op.body)
 
+    # A contraction's registers are full of accumulators, with no room to transpose in.
+    turnable = () if reuses_operands(stage.op) else stage.axes
+
     def cost(axis: Axis | None, lanes: int) -> Vector:
         once, each = 0.0, float(body)
         for access in accesses:
-            price = 1 if axis is None else access_cost(access, axis, lanes, stage.axes)
+            price = 1 if axis is None else access_cost(access, axis, lanes, turnable)
             if any(access.uses(reduction) for reduction in inner):
                 each += price
             else:

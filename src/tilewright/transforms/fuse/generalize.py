@@ -3,7 +3,8 @@
 before:  y = slice(x, offsets=[2], strides=[3])
 after:   y[i] = x[2 + 3 * i]
 
-A pad or a concat becomes inserts into one empty tensor. Each part is then computed in its place.
+A concat, or a pad around whole rows, becomes inserts into one empty tensor. Each part is then
+computed in its place.
 """
 
 from collections.abc import Sequence
@@ -63,6 +64,8 @@ def generalize(module: Module) -> Module:
                 return [b.insert(_copy(b, source), into, op.offsets, op.strides)]
             case Concat():
                 return [_concat(b, op)]
+            case Pad() if len(op.low) > 1 and (op.low[-1], op.high[-1]) != (0, 0):
+                return [_masked_pad(b, op)]
             case Pad(operands=(source, _)):
                 return [b.insert(_copy(b, source), _border(b, op), op.low)]
             case Pack():
@@ -106,7 +109,7 @@ def _copy(
 ) -> Value:
     shape = source.shape if shape is None else shape
     indices = identity(len(shape)) if indices is None else indices
-    return b.compute(shape, [(source, indices)], lambda _, x: x)[0]
+    return b.compute(shape, [_before_expansion(source, indices)], lambda _, x: x)[0]
 
 
 def _concat(b: Builder, op: Concat) -> Value:
@@ -116,6 +119,17 @@ def _concat(b: Builder, op: Concat) -> Value:
         result = b.insert(_copy(b, source), result, offsets)
         offsets[op.axis] += source.shape[op.axis]
     return result
+
+
+def _masked_pad(b: Builder, op: Pad) -> Value:
+    """Padding at the ends of every row lies scattered, so it is written along with the rows."""
+    source, scalar = op.operands
+    indices = [loop - low for loop, low in zip(LOOPS, op.low, strict=False)]
+    return b.compute(
+        op.result.shape,
+        [(source, None), (scalar, ())],
+        lambda body, table, padding: body.extract(table, indices, padding),
+    )[0]
 
 
 def _border(b: Builder, op: Pad) -> Value:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
+from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Block, Module, Op, Value
 from tilewright.ir.kernel import Kernel
@@ -73,6 +74,14 @@ def feeds_epilogue(reduction: Generic, consumer: Generic) -> bool:
     )
 
 
+def interleaves(op: Generic) -> bool:
+    """Whether `op` only moves data, into very short rows that are not the rows of its source."""
+    if op.body.ops or op.input_count != 1 or not op.maps[0] or not op.result_maps[0]:
+        return False
+    turned = op.maps[0][-1] != op.result_maps[0][-1]
+    return turned and dims.at_most(op.results[0].shape[-1], 4)
+
+
 def _plan(control: Control | None, block: Block, users: Users) -> Plan:
     position = {op: index for index, op in enumerate(block.ops)}
     leader: dict[Op, Op] = {}
@@ -98,7 +107,7 @@ def _plan(control: Control | None, block: Block, users: Users) -> Plan:
             if all(user is last for result in producer.results for user in users[result])
             and feeds_epilogue(producer, last)
         ]
-        if control and producers:
+        if control and producers and not interleaves(last):
             reduction = max(producers, key=position.__getitem__)
             loops_of = tuple({reduction: loop} for loop in reduction.parallel)
             unit = _join(unit, Group((reduction,), loops_of), False) or unit
