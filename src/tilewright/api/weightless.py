@@ -44,7 +44,7 @@ class Weightless:
             prepare = self._prepare.with_weights([weights[name] for name in self.packed], threads)
             names = (spec.name for spec in prepare.outputs)
             weights = {**weights, **dict(zip(names, prepare.run(()), strict=True))}
-        table = [np.require(weights[name], requirements="CA") for name in self.in_place]
+        table = [np.require(weights[name], requirements=["C", "A"]) for name in self.in_place]
         return self._main.with_weights(table, threads)
 
 
