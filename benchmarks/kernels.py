@@ -148,8 +148,6 @@ UNTUNED_KERNELS = (
     kernel("attention", "attention, 6 heads of 331×48", _attention, *[(6, 331, 48)] * 3),
 )
 
-CHAIN = kernel("chain", "relu(relu(x·A)·B)·C, 512×512",
-               lambda xp, x, a, b, c: xp.relu(xp.relu(x @ a) @ b) @ c, *[(512, 512)] * 4)
 CALL = kernel("call", "the call alone: 2x + y of 1", lambda xp, x, y: 2 * x + y, (1,), (1,))
 # fmt: on
 

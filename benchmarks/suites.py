@@ -74,7 +74,7 @@ def _named(workloads: Iterable[Workload], names: str) -> list[Workload]:
     return [workload for workload in workloads if workload.key in names.split()]
 
 
-_MINILM, _BERT, _VIT, _RESNET, _ = models.MODELS
+_MINILM, _BERT, _VIT, _RESNET, _MOBILENET = models.MODELS
 
 SUITES = {
     "models": Suite(
@@ -175,8 +175,8 @@ SUITES = {
             _without("split-reduction", kernels.BY_NAME["top10"]),
             _without("set-encoding", kernels.BY_NAME["matmul"]),
             _without("set-encoding", _MINILM),
-            _without("propagate-layout", kernels.CHAIN),
-            _without("propagate-layout", _MINILM),
+            _without("propagate-layout", _RESNET),
+            _without("propagate-layout", _MOBILENET),
             _without("tile-reduction", kernels.BY_NAME["row_sums"]),
             _without("fuse", kernels.BY_NAME["layer_norm"]),
             _without("fuse", _MINILM),

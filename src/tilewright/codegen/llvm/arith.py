@@ -135,6 +135,12 @@ def _extreme(w: Writer, op: Arith) -> Term:
     a, b = (
         w.cast("bitcast", x, f"i{element.bits}") for x in (pick(first, second), pick(second, first))
     )
+    width = element.bits * (a.lanes or 1)
+    if largest and "avx512vl" in w.unit.target.features and width in (128, 256, 512):
+        # The majority of the two and a mask: either's magnitude bits, and the sign of both.
+        name = f"@llvm.x86.avx512.pternlog.{'d' if element.bits == 32 else 'q'}.{width}"
+        bits = w.call(a.type, name, a, b, a.splat((1 << element.bits - 1) - 1), "i32 232")
+        return w.cast("bitcast", bits, spell(element))
     bits = w.binary("or", a, b)
     if largest:
         bits = w.binary(
