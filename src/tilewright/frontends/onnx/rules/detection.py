@@ -28,10 +28,14 @@ def _corners(node: Node, boxes: Tensor) -> list[Tensor]:
 def _overlap(*ends: Tensor) -> Tensor:
     """Intersection over union, from the four corners of one box and the four of another."""
     first, second = ends[:4], ends[4:]
-    height, width = (
-        maximum(minimum(first[i + 2], second[i + 2]) - maximum(first[i], second[i]), 0)
-        for i in (0, 1)
-    )
+
+    def shared_length(axis: int) -> Tensor:
+        # A plain comparison is one instruction, and a box with a NaN overlaps nothing either way.
+        low = where(first[axis] > second[axis], first[axis], second[axis])
+        high = where(first[axis + 2] < second[axis + 2], first[axis + 2], second[axis + 2])
+        return where(high - low > 0, high - low, 0)
+
+    height, width = shared_length(0), shared_length(1)
     one, other = ((box[2] - box[0]) * (box[3] - box[1]) for box in (first, second))
     shared = height * width
     return where(shared > 0, shared / (one + other - shared), 0)
