@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from tests.support.commands import succeed, write_layers, write_onnx
+from tilewright.codegen.driver.split import MAX_CALLS
 
 NAMES = (
     "<img src=x onerror=document.title='changed'>",
@@ -115,3 +116,13 @@ def test_the_report_in_a_browser(layers, tmp_path):
     assert all("ret" in assembly for assembly in found["code"][1::2])
     assert "set-encoding applied" in found["text"]
     assert "declined: " in found["text"]
+
+
+def test_a_driver_that_is_split_in_parts(tmp_path):
+    count = MAX_CALLS + 2
+    steps = " ".join(f"x{n + 1} = CumSum(x{n}, axis)" for n in range(count))
+    graph = f"g (float[4] x0) => (float[4] x{count}) <int64 axis = {{0}}> {{ {steps} }}"
+    report = json.loads(
+        succeed("profile", write_onnx(tmp_path / "m.onnx", graph), "--json", *QUICK)
+    )
+    assert sum(kernel["calls"] for kernel in report["kernels"]) == count

@@ -1,7 +1,7 @@
 """Compiles a model, and keeps what a profile needs to know about how that went."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -82,9 +82,15 @@ class Trace:
         lowered = self._build.lowered
         stems = tuple(kind.__name__.lower() for kind in OUTLINED)
         by_name = {function.name: function for function in lowered.functions}
-        calls = [op.callee for op in lowered[abi.RUN].body.walk() if isinstance(op, Call)]
-        called = [by_name[name] for name in calls if name.startswith(stems)]
-        return dict(zip(self.kernels, called, strict=True))
+
+        def called(function: Function) -> Iterator[Function]:
+            """A long driver calls its kernels through functions that hold parts of it."""
+            for op in function.body.walk():
+                if isinstance(op, Call):
+                    callee = by_name[op.callee]
+                    yield from [callee] if op.callee.startswith(stems) else called(callee)
+
+        return dict(zip(self.kernels, called(lowered[abi.RUN]), strict=True))
 
     def ir(self, op: Op) -> str:
         block = build_block(
