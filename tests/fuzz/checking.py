@@ -1,18 +1,16 @@
 """Compiles a case, runs it, and compares its results with the interpreter's."""
 
-import multiprocessing
 import random
-import re
-import signal
-import traceback
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
-import pytest
 
 from tests.fuzz.cases import build
 from tests.support.guarded import guarded
-from tests.support.guards import run_guarded
+from tests.support.guards import GuardedBlock
 from tests.support.programs import assert_close
 from tests.support.schedules import random_decisions
 from tilewright import pipeline, targets
@@ -22,42 +20,10 @@ from tilewright.ir.kernel import Kernel
 from tilewright.ir.rewrite import rewrite
 from tilewright.ir.tensor import TopK
 from tilewright.ir.verifier import verify
+from tilewright.runtime import memory
 from tilewright.runtime.model import Model
 from tilewright.transforms.split_reduction import split_reduction
 from tilewright.transforms.tile_reduction import Tiles, tile_reduction
-
-_SECONDS_PER_CASE = 20
-
-
-def failure(case, blame=False):
-    """None, or what kind of failure the case has and its details.
-
-    It runs in a process of its own, so that a crash is only a failure.
-    """
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-
-    def child():
-        signal.alarm(_SECONDS_PER_CASE)
-        try:
-            check(case, blame)
-            sender.send(None)
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            message = re.sub(r"\d+", "N", str(error).strip().partition("\n")[0])[:40]
-            kind = f"{type(error).__name__} in {place.name}: {message}"
-            sender.send((kind, "".join(traceback.format_exception(error, limit=-4))))
-
-    process = context.Process(target=child)
-    process.start()
-    sender.close()
-    try:
-        return receiver.recv()
-    except EOFError:
-        process.join()
-        return f"exit status {process.exitcode}", ""
-    finally:
-        process.join()
 
 
 def check(case, blame=False):
@@ -78,36 +44,71 @@ def check(case, blame=False):
     def observe(name, module):
         try:
             verify(module)
-            if blame:
+            if module.metadata.get("phase") != "schedule":
                 compare(lambda inputs: interpret(module, inputs))
         except Exception as error:
             error.add_note(f"after {name}")
             raise
 
+    model = _compile(case, module, observe if blame else None)
+    with _suspicious(model, at_end=case.seed % 4 > 0) as run:
+        compare(run)
+        if "schedules" in case.shaken:
+            # These always use the threads, and their scratch is the likeliest to stray.
+            bits = [x.tobytes() for x in run(runs[0])]
+            for model.threads in (1, 2, 5):
+                assert [x.tobytes() for x in run(runs[0])] == bits, "threads change the result"
+
+
+def _compile(case, module, observe):
     rng = random.Random(case.seed)
     options = pipeline.Options(_target(case), disabled=frozenset(case.disabled))
-    module = pipeline.lower(module, options, stop="simplify", observe=observe)
-    if "splits" in case.shaken:
-        observe("random splits", module := split_reduction(module, lambda op: _ratio(rng, op)))
-    if "tiles" in case.shaken:
-        observe("random tiles", module := tile_reduction(module, lambda op: _tiles(rng, op)))
+
+    def through(phase, module):
+        module = pipeline.lower(module, options, stop=phase, observe=observe)
+        verify(module)
+        return module
+
+    module = through("simplify", module)
+    for name, transform, draw in (
+        ("splits", split_reduction, _ratio),
+        ("tiles", tile_reduction, _tiles),
+    ):
+        if name in case.shaken:
+            module = transform(module, partial(draw, rng))
+            if observe:
+                observe(f"random {name}", module)
     with random_decisions(case.seed, case.shaken):
-        module = pipeline.lower(module, options, stop="schedule", observe=observe)
+        module = through("schedule", through("layout", module))
     if "workgroups" in case.shaken:
-        module = rewrite(module, lambda b, op: _with_random_workgroups(rng, b, op))
-    compiled = Build(module, options, (lambda _, lowered: verify(lowered)) if blame else None)
+        module = rewrite(module, partial(_with_random_workgroups, rng))
+    compiled = Build(module, options, observe)
     verify(compiled.lowered)
-    model = Model(compiled.artifact(), case.threads)
+    return Model(compiled.artifact(), case.threads)
+
+
+@contextmanager
+def _suspicious(model, at_end):
+    """A way to run the model, with all its memory next to guard pages and full of NaN."""
+    blocks = []
+
+    def poison(block):
+        block.array((block.capacity,), np.dtype("u1"))[:] = 0xFF
+        return block
+
+    def allocate(size):
+        blocks.append(GuardedBlock(size, at_end))
+        return poison(blocks[-1])
 
     def run(inputs):
-        return model.run([guarded(x, at_end=case.seed % 4 > 0) for x in inputs])
+        for block in blocks:
+            poison(block)
+        results = [x.copy() for x in model.run([guarded(x, at_end) for x in inputs])]
+        assert all((block.slack == 0xA5).all() for block in blocks), "a write past the end"
+        return results
 
-    compare(run)
-    if "schedules" in case.shaken:
-        # These always use the threads, and their scratch is the likeliest to stray.
-        bits = [x.tobytes() for x in run(runs[0])]
-        for model.threads in (1, 2, 5):
-            assert [x.tobytes() for x in run_guarded(model, runs[0], pytest.MonkeyPatch())] == bits
+    with patch.object(memory, "growing_block", allocate):
+        yield run
 
 
 def _target(case):

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.fuzz.cases import Case, draw_case, shrink
-from tests.fuzz.checking import check, failure
+from tests.fuzz.checking import check
+from tests.fuzz.workers import Worker
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -25,9 +26,9 @@ def test_a_planted_fault_is_found(monkeypatch, name, fault, steps):
         Case(seed, tuple((step, 10 * seed + i) for i, step in enumerate(["source", *steps])), 33)
         for seed in range(100)
     )
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, Worker(check) as worker:
         patch.setattr(f"tilewright.transforms.{name}", fault)
-        caught = next(filter(failure, cases))
+        caught = next(filter(worker.failure, cases))
     check(caught)
 
 
