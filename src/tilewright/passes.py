@@ -20,10 +20,10 @@ from tilewright.transforms.entry import select_entry
 from tilewright.transforms.fuse import fuse_elementwise
 from tilewright.transforms.img2col import as_matmul, img2col
 from tilewright.transforms.inline import inline_calls
-from tilewright.transforms.materialize_encoding import materialize_encoding
-from tilewright.transforms.mmt4d import mmt4d_layouts
-from tilewright.transforms.propagate_layout import always, propagate_layout
-from tilewright.transforms.set_encoding import fixed_padding, set_encoding
+from tilewright.transforms.layout.materialize_encoding import materialize_encoding
+from tilewright.transforms.layout.mmt4d import mmt4d_layouts
+from tilewright.transforms.layout.propagate import always, propagate_layout
+from tilewright.transforms.layout.set_encoding import fixed_padding, set_encoding
 from tilewright.transforms.split_reduction import fixed_ratios, split_reduction
 from tilewright.transforms.tile_reduction import fixed_tiles, tile_reduction
 from tilewright.transforms.winograd import fixed_tile, winograd

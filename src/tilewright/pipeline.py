@@ -33,15 +33,15 @@ from tilewright.transforms.canonicalize import canonicalize
 from tilewright.transforms.cse import cse
 from tilewright.transforms.fuse import form_kernels, fuse_elementwise, generalize
 from tilewright.transforms.inline import inline_calls
-from tilewright.transforms.materialize_encoding import materialize_encoding
+from tilewright.transforms.layout.materialize_encoding import materialize_encoding
+from tilewright.transforms.layout.propagate import no_worse, propagate_layout
+from tilewright.transforms.layout.set_encoding import fixed_padding, set_encoding
 from tilewright.transforms.narrow_weights import absorb_narrow_weights
 from tilewright.transforms.prepare import hoist_prepare
-from tilewright.transforms.propagate_layout import no_worse, propagate_layout
 from tilewright.transforms.reciprocals import use_reciprocals
 from tilewright.transforms.reshapes import propagate_reshapes
 from tilewright.transforms.scaled_integers import scale_to_integers
 from tilewright.transforms.scales import fold_scales
-from tilewright.transforms.set_encoding import fixed_padding, set_encoding
 from tilewright.transforms.sibling_reductions import merge_sibling_reductions
 from tilewright.transforms.split_reduction import split_reduction
 from tilewright.transforms.unit_dims import fold_unit_dims

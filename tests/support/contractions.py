@@ -3,8 +3,8 @@
 from tilewright.ir.maps import LOOPS, identity, projection
 from tilewright.ir.rewrite import Remark
 from tilewright.ir.tensor import Layout
-from tilewright.transforms.materialize_encoding import materialize_encoding
-from tilewright.transforms.set_encoding import fixed_padding, set_encoding
+from tilewright.transforms.layout.materialize_encoding import materialize_encoding
+from tilewright.transforms.layout.set_encoding import fixed_padding, set_encoding
 
 
 def multiply_add(b, x, y, out, unsigned=(False, False)):

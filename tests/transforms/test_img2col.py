@@ -10,7 +10,7 @@ from tilewright.ir.maps import LOOPS, as_projection
 from tilewright.ir.tensor import Generic
 from tilewright.ir.types import F32
 from tilewright.transforms.img2col import Patches, as_matmul, img2col
-from tilewright.transforms.set_encoding import fixed_padding, set_encoding
+from tilewright.transforms.layout.set_encoding import fixed_padding, set_encoding
 
 
 def converted(module, form=Patches.MATMUL):

@@ -30,9 +30,9 @@ from tilewright.ir.types import F32, F64, I8, I32
 from tilewright.pipeline import Options, lower
 from tilewright.targets import TARGETS
 from tilewright.transforms.img2col import Patches, img2col
-from tilewright.transforms.materialize_encoding import Layouts
-from tilewright.transforms.mmt4d import mmt4d_layouts
-from tilewright.transforms.propagate_layout import always, propagate_layout
+from tilewright.transforms.layout.materialize_encoding import Layouts
+from tilewright.transforms.layout.mmt4d import mmt4d_layouts
+from tilewright.transforms.layout.propagate import always, propagate_layout
 from tilewright.transforms.split_reduction import fixed_ratios, split_reduction
 from tilewright.transforms.tile_reduction import fixed_tiles, tile_reduction
 from tilewright.transforms.winograd import fixed_tile, winograd

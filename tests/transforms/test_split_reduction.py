@@ -24,7 +24,7 @@ from tilewright.ir.scalar import Extract
 from tilewright.ir.tensor import Generic, Pad, TopK
 from tilewright.ir.types import I8, I32
 from tilewright.transforms.contraction import find_contraction
-from tilewright.transforms.set_encoding import fixed_padding, set_encoding
+from tilewright.transforms.layout.set_encoding import fixed_padding, set_encoding
 from tilewright.transforms.split_reduction import Outer, fixed_ratios, split_reduction
 
 

@@ -20,7 +20,7 @@ from tilewright.ir.interpreter import interpret
 from tilewright.ir.maps import LOOPS, identity
 from tilewright.ir.tensor import Generic
 from tilewright.ir.types import F32
-from tilewright.transforms.set_encoding import fixed_padding, set_encoding
+from tilewright.transforms.layout.set_encoding import fixed_padding, set_encoding
 from tilewright.transforms.tile_reduction import fixed_tiles, tile_reduction
 
 SUM = REGROUPABLE["sum"]

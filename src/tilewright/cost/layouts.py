@@ -18,8 +18,8 @@ from tilewright.ir.scalar import Constant
 from tilewright.ir.tensor import Generic, Layout, Parameter
 from tilewright.targets import Target
 from tilewright.transforms.contraction import Contraction, find_contraction
-from tilewright.transforms.layouts import plain
-from tilewright.transforms.materialize_encoding import Layouts
+from tilewright.transforms.layout.materialize_encoding import Layouts
+from tilewright.transforms.layout.packing import plain
 from tilewright.transforms.narrow_weights import Storage
 from tilewright.transforms.work import body_cost, estimate, reuses_operands, volume
 

@@ -16,7 +16,7 @@ from tilewright.ir.rewrite import Declined, Remark, Rewrite, rewrite
 from tilewright.ir.tensor import Generic
 from tilewright.transforms.combiner import find_combiner
 from tilewright.transforms.contraction import find_contraction
-from tilewright.transforms.regroup import stored_order
+from tilewright.transforms.partials import stored_order
 
 
 class Patches(Enum):

@@ -16,12 +16,12 @@ from tilewright.ir.tensor import Empty, Fill, Generic, Parameter, Reshape, Slice
 from tilewright.ir.types import I4
 from tilewright.transforms.contraction import find_contraction, multiply_add
 from tilewright.transforms.indexing import has_fixed_loops, reads_position, written_once
-from tilewright.transforms.layout_moves import follow
-from tilewright.transforms.layouts import pack, tiles_of, unpack
+from tilewright.transforms.layout.materialize_encoding import Layouts
+from tilewright.transforms.layout.moves import follow
+from tilewright.transforms.layout.packed_generic import packed_generic
+from tilewright.transforms.layout.packing import pack, tiles_of, unpack
 from tilewright.transforms.loop_splitting import add_splits, common_factors, split_loops
-from tilewright.transforms.materialize_encoding import Layouts
 from tilewright.transforms.nibbles import pack_nibbles
-from tilewright.transforms.packed_generic import packed_generic
 from tilewright.transforms.work import volume
 
 LONGEST_CHAIN = 8

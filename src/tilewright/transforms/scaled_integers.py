@@ -19,8 +19,8 @@ from tilewright.ir.rewrite import Declined, Remark, Rewrite, rewrite
 from tilewright.ir.tensor import Generic, Layout
 from tilewright.ir.types import F32, F64, I16, I32, TensorType
 from tilewright.transforms.contraction import add_initial, find_contraction, multiply_add
-from tilewright.transforms.layouts import pack, unpack
-from tilewright.transforms.regroup import stored_order
+from tilewright.transforms.layout.packing import pack, unpack
+from tilewright.transforms.partials import stored_order
 from tilewright.transforms.split_reduction import split_generic
 
 DEEPEST = 4608

@@ -22,7 +22,7 @@ from tilewright.transforms.combiner import (
     find_combiner,
     result_groups,
 )
-from tilewright.transforms.regroup import NOT_ASSOCIATIVE
+from tilewright.transforms.partials import NOT_ASSOCIATIVE
 from tilewright.transforms.selection import Reading, extreme, read_selection
 
 

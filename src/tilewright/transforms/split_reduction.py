@@ -13,7 +13,7 @@ from tilewright.ir.rewrite import Declined, Remark, Rewrite, rewrite
 from tilewright.ir.tensor import Generic, TopK
 from tilewright.transforms.combiner import Combiner, find_combiner
 from tilewright.transforms.contraction import find_contraction
-from tilewright.transforms.regroup import (
+from tilewright.transforms.partials import (
     Span,
     accumulating,
     identities,

@@ -15,7 +15,7 @@ from tilewright.ir.maps import LOOPS, compose, loop_of, projection
 from tilewright.ir.rewrite import Declined, Remark, Rewrite, rewrite
 from tilewright.ir.tensor import Generic, Slice
 from tilewright.transforms.combiner import Combiner, find_combiner
-from tilewright.transforms.regroup import (
+from tilewright.transforms.partials import (
     NOT_ASSOCIATIVE,
     Span,
     accumulating,

@@ -19,7 +19,7 @@ from tilewright.ir.rewrite import Declined, Remark, Rewrite, rewrite
 from tilewright.ir.tensor import Generic, Layout, Pad
 from tilewright.ir.types import F32, Array, TensorType
 from tilewright.transforms.contraction import add_initial, find_contraction, is_zero, multiply_add
-from tilewright.transforms.layouts import pack, unpack
+from tilewright.transforms.layout.packing import pack, unpack
 
 TAPS = 3
 POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 2), 4: (0, 0.625, -0.625, 1.5, -1.5)}

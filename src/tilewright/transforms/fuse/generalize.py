@@ -32,7 +32,7 @@ from tilewright.ir.tensor import (
     Unpack,
     UnsetEncoding,
 )
-from tilewright.transforms.layouts import padded_axes, within
+from tilewright.transforms.layout.packing import padded_axes, within
 
 PACKS = ("tilewright.packs", "unit")
 """Marks a copy that is made for its layout, which would be lost if a contraction absorbed it."""

@@ -7,8 +7,8 @@ from tilewright.ir.maps import Map, loop_of, loops_in
 from tilewright.ir.tensor import Generic, Layout, Unpack
 from tilewright.targets import Target
 from tilewright.transforms.contraction import find_contraction
-from tilewright.transforms.layouts import tiles_of
-from tilewright.transforms.materialize_encoding import Control, Layouts
+from tilewright.transforms.layout.materialize_encoding import Control, Layouts
+from tilewright.transforms.layout.packing import tiles_of
 
 _SEARCH_LIMIT = 32
 

@@ -24,8 +24,8 @@ from tilewright.ir.tensor import (
 )
 from tilewright.ir.types import TensorType, Type
 from tilewright.transforms.contraction import Contraction, find_contraction
-from tilewright.transforms.layouts import divides, pack, padded_axes, tiles_of, unpack
-from tilewright.transforms.packed_generic import packed_generic
+from tilewright.transforms.layout.packed_generic import packed_generic
+from tilewright.transforms.layout.packing import divides, pack, padded_axes, tiles_of, unpack
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,16 +16,22 @@ from tilewright.ir.dims import Symbol, symbols_of
 from tilewright.ir.rewrite import Remark, Rewrite, prune, rewrite
 from tilewright.ir.scalar import Arith, Bind, Cast, Compare, Constant, DimValue
 from tilewright.ir.tensor import Empty, Fill, Layout, Pack, Unpack
-from tilewright.transforms import layouts
-from tilewright.transforms.layout_moves import Move, overwritten
-from tilewright.transforms.layout_plan import (
+from tilewright.transforms.layout import packing
+from tilewright.transforms.layout.moves import Move, overwritten
+from tilewright.transforms.layout.packing import (
+    canonical,
+    is_plain,
+    padded_axes,
+    plain,
+    same_scalar,
+)
+from tilewright.transforms.layout.plan import (
     Control,
     When,
     bound_symbols,
     is_conversion,
     plan_layouts,
 )
-from tilewright.transforms.layouts import canonical, is_plain, padded_axes, plain, same_scalar
 
 __all__ = ["Control", "When", "always", "no_worse", "propagate_layout"]
 
@@ -137,14 +143,14 @@ class _Emitter:
         b, made = self.b, self.forms[old][0]
         shape = packed_shape(old.shape, layout)
         if fitting and not isinstance(made.value.op, Fill | Empty):
-            value = layouts.reshape(b, fitting[0].value, shape)
+            value = packing.reshape(b, fitting[0].value, shape)
         elif made in alike and scalar is not None:
-            value = layouts.repad(
-                b, layouts.reshape(b, made.value, shape), layout, old.shape, scalar
+            value = packing.repad(
+                b, packing.reshape(b, made.value, shape), layout, old.shape, scalar
             )
         elif is_plain(layout):
-            value = layouts.unpack(b, made.value, made.layout, old.shape)
+            value = packing.unpack(b, made.value, made.layout, old.shape)
         else:
-            value = layouts.pack(b, self.get(old), layout, scalar)
+            value = packing.pack(b, self.get(old), layout, scalar)
         self.forms[old].append(_Form(value, layout, scalar))
         return value

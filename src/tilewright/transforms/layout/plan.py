@@ -13,8 +13,8 @@ from tilewright.ir.core import Block, Op, Value
 from tilewright.ir.rewrite import Declined, Remark
 from tilewright.ir.scalar import Bind, Constant
 from tilewright.ir.tensor import Empty, Fill, Layout, Pack, Parameter, Unpack
-from tilewright.transforms.layout_moves import MOVABLE, Move, overwritten, plan_move
-from tilewright.transforms.layouts import canonical, is_plain, plain
+from tilewright.transforms.layout.moves import MOVABLE, Move, overwritten, plan_move
+from tilewright.transforms.layout.packing import canonical, is_plain, plain
 from tilewright.transforms.work import volume
 
 

@@ -12,8 +12,8 @@ from tilewright.ir.rewrite import Declined
 from tilewright.ir.scalar import Extract
 from tilewright.ir.tensor import Concat, Generic, Layout, Pad, Reshape, Slice
 from tilewright.transforms.contraction import find_contraction
-from tilewright.transforms.layouts import canonical, divides, plain, reshape, tiles_of
-from tilewright.transforms.packed_generic import packed_generic
+from tilewright.transforms.layout.packed_generic import packed_generic
+from tilewright.transforms.layout.packing import canonical, divides, plain, reshape, tiles_of
 
 MOVABLE = (Generic, Pad, Slice, Concat, Reshape)
 

@@ -11,7 +11,7 @@ from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS, Map, compose, loop_of
 from tilewright.ir.scalar import Extract
 from tilewright.ir.tensor import Generic, Layout
-from tilewright.transforms.layouts import divides, is_plain, tiles_of, within
+from tilewright.transforms.layout.packing import divides, is_plain, tiles_of, within
 
 
 def packed_generic(

@@ -21,10 +21,10 @@ from tilewright.ir.rewrite import rewrite
 from tilewright.ir.tensor import Generic, Layout, Pack, SetEncoding, Unpack, UnsetEncoding
 from tilewright.ir.types import F16, F32, F64, I8, I32
 from tilewright.targets import TARGETS
-from tilewright.transforms.layouts import plain
-from tilewright.transforms.materialize_encoding import Layouts, materialize_encoding
-from tilewright.transforms.mmt4d import mmt4d_layouts
-from tilewright.transforms.set_encoding import fixed_padding, set_encoding
+from tilewright.transforms.layout.materialize_encoding import Layouts, materialize_encoding
+from tilewright.transforms.layout.mmt4d import mmt4d_layouts
+from tilewright.transforms.layout.packing import plain
+from tilewright.transforms.layout.set_encoding import fixed_padding, set_encoding
 
 V3 = mmt4d_layouts(TARGETS["x86-64-v3"])
 SPECS = [

@@ -24,10 +24,10 @@ from tilewright.ir.maps import LOOPS, identity
 from tilewright.ir.tensor import Generic, Layout, Pack, Parameter, Unpack
 from tilewright.ir.types import F32, I64, INDEX
 from tilewright.targets import TARGETS
-from tilewright.transforms.layouts import plain
-from tilewright.transforms.materialize_encoding import Layouts
-from tilewright.transforms.mmt4d import mmt4d_layouts
-from tilewright.transforms.propagate_layout import always, no_worse, propagate_layout
+from tilewright.transforms.layout.materialize_encoding import Layouts
+from tilewright.transforms.layout.mmt4d import mmt4d_layouts
+from tilewright.transforms.layout.packing import plain
+from tilewright.transforms.layout.propagate import always, no_worse, propagate_layout
 
 d0, d1, d2, d3 = LOOPS[:4]
 TILED = Layout((0, 1), (4, 2), (0, 1))

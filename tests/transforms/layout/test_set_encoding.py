@@ -9,7 +9,7 @@ from tilewright.errors import InputError
 from tilewright.ir.dims import Symbol
 from tilewright.ir.tensor import Fill, Generic, SetEncoding, UnsetEncoding
 from tilewright.ir.types import I8, I32
-from tilewright.transforms.set_encoding import fixed_padding, set_encoding
+from tilewright.transforms.layout.set_encoding import fixed_padding, set_encoding
 
 
 def encoded(module, *factor):

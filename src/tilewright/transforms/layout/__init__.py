@@ -1,0 +1,1 @@
+"""Tiled layouts: encodings, the packs that they become, and how packs move and cancel."""
