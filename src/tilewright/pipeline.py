@@ -17,7 +17,6 @@ from tilewright.codegen.narrow import legalize_narrow
 from tilewright.codegen.schedule import schedule
 from tilewright.codegen.scratch import place_scratch
 from tilewright.codegen.tile import tile
-from tilewright.codegen.tile_reductions import tile_reductions
 from tilewright.codegen.vectorize import vectorize
 from tilewright.cost.grouping import should_join
 from tilewright.cost.layouts import PAD_FACTOR, LayoutPolicy
@@ -44,6 +43,7 @@ from tilewright.transforms.scaled_integers import scale_to_integers
 from tilewright.transforms.scales import fold_scales
 from tilewright.transforms.sibling_reductions import merge_sibling_reductions
 from tilewright.transforms.split_reduction import split_reduction
+from tilewright.transforms.tile_reduction import tile_reduction
 from tilewright.transforms.unit_dims import fold_unit_dims
 from tilewright.transforms.winograd import winograd
 
@@ -124,7 +124,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
         ("bufferize", lambda m, o: bufferize(m, o.target)),
         ("distribute", lambda m, _: distribute(m)),
         ("tile", lambda m, _: tile(m)),
-        ("lower-reductions", lambda m, _: tile_reductions(m)),
+        ("tile-reduction", lambda m, _: tile_reduction(m)),
         ("vectorize", lambda m, _: vectorize(m)),
         ("lower-dots", lambda m, o: lower_dots(m, o.target)),
         ("place-scratch", lambda m, _: place_scratch(m)),
@@ -177,7 +177,8 @@ def lower(
     first = names.index(start) if start else names.index(done) + 1 if done else 0
     for phase in names[first : names.index(stop) + 1 if stop else None]:
         for name, run in PHASES[phase]:
-            if name not in options.disabled:
+            # Without tile-reduction the schedules ask for no tiles, and it writes plain loops.
+            if name not in options.disabled or name == "tile-reduction":
                 module = run(module, options)
                 if observe:
                     observe(name, module)

@@ -18,10 +18,13 @@ from tilewright.ir.dims import Symbol
 from tilewright.ir.fingerprint import block_fingerprint
 from tilewright.ir.interpreter import interpret
 from tilewright.ir.maps import LOOPS, identity
+from tilewright.ir.nest import Across, Reduce
 from tilewright.ir.tensor import Generic
 from tilewright.ir.types import F32
+from tilewright.pipeline import Options, lower
+from tilewright.targets import host
 from tilewright.transforms.layout.set_encoding import fixed_padding, set_encoding
-from tilewright.transforms.tile_reduction import fixed_tiles, tile_reduction
+from tilewright.transforms.tile_reduction import Tiles, fixed_tiles, tile_reduction
 
 SUM = REGROUPABLE["sum"]
 
@@ -33,8 +36,33 @@ def tile(*sizes):
 def test_a_long_sum_accumulates_into_a_vector():
     result = check_pass(tile(), reduction_module(SUM, [96], [0]))
     (loop,) = ops_of(result, For)
-    assert (loop.step, loop.result.shape) == (32, (8,))
+    assert (loop.upper, loop.result.shape) == (3, (8,))
     assert [op.extents for op in ops_of(result, Generic)] == [(4, 8), (8,)]
+
+
+def test_the_tail_is_masked_and_keeps_whole_vectors():
+    result = check_pass(tile(), reduction_module(SUM, [75], [0]))
+    assert [op.extents for op in ops_of(result, Generic)] == [(4, 8), (2, 8), (8,)]
+
+
+@pytest.mark.parametrize("name", REGROUPABLE | STOPS_AT_NAN)
+def test_blocks_keep_the_results(name):
+    rng = np.random.default_rng(3)
+    for _ in range(4):
+        module, inputs = draw_reduction((REGROUPABLE | STOPS_AT_NAN)[name], rng)
+        transform = partial(tile_reduction, control=lambda _: Tiles(2, 2, block=2))
+        check_pass(transform, module, inputs, atol=1e-4)
+
+
+def test_the_default_pipeline_runs_this_pass_on_register_tiles():
+    seen = {}
+    lower(reduction_module(SUM, [5, 999], [1]), Options(host()), observe=seen.setdefault)
+
+    def kinds(module):
+        return {type(op) for function in module.functions for op in function.body.walk()}
+
+    assert Reduce in kinds(seen["tile"]) - kinds(seen["tile-reduction"])
+    assert kinds(tile_reduction(seen["tile"])) == kinds(seen["tile-reduction"]) >= {Across}
 
 
 @pytest.mark.parametrize("length", [0, 5, 32, 75])
@@ -47,7 +75,7 @@ def test_a_dot_product_of_dynamic_length(length):
 @pytest.mark.parametrize("axis", [0, 1])
 def test_rows_and_columns_are_tiled_by_two_sizes(axis):
     result = check_pass(tile(8, 32, (2, 4)), reduction_module(SUM, [6, 12], [axis]))
-    assert [loop.step for loop in ops_of(result, For)] == [2, 4]
+    assert len(ops_of(result, For)) == 2
     assert [op.extents for op in ops_of(result, Generic)] == [(2, 4)]
 
 

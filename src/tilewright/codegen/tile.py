@@ -6,7 +6,7 @@ after:   for i < 1 { tile 2 x 8 { body } };  tile 1 x 8 { masked 4 { body } }
 A tail gets smaller tiles of its own, so no work is spent on padding.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,49 +17,9 @@ from tilewright.ir.clone import clone, inline
 from tilewright.ir.core import Block, Module, Op, Value
 from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.memory import Alloc, Load, Store
-from tilewright.ir.nest import Loop, Masked, Parallel, Reduce, Tile
+from tilewright.ir.nest import Masked, Parallel, Piece, Reduce, Tile
 from tilewright.ir.rewrite import Rewrite, Rewriter, rewrite
 from tilewright.ir.types import BufferType
-
-
-@dataclass(frozen=True, slots=True)
-class Piece:
-    """`count` tiles from `start` on, each of `unroll` vectors. If given, `size` points exist."""
-
-    start: Dim
-    count: Dim
-    unroll: int
-    size: Dim | None = None
-
-
-def pieces(loop: Loop) -> list[Piece]:
-    """Whole tiles, and then ever smaller ones, that cover a loop."""
-    whole = loop.extent // loop.step
-    found = [Piece(0, whole, loop.unroll)]
-    start, rest = whole * loop.step, loop.extent % loop.step
-    tail = rest if isinstance(rest, int) else loop.tail
-    if tail:
-        size = tail if tail % loop.lanes else None
-        found.append(Piece(start, dims.minimum(rest, 1), -(-tail // loop.lanes), size))
-    elif tail is None and loop.lanes > 1:
-        found.append(Piece(start, dims.ceildiv(rest, loop.lanes), 1, rest))
-    elif tail is None and loop.unroll > 3:
-        found += [Piece(start, rest // 2, 2), Piece(start + rest // 2 * 2, rest % 2, 1)]
-    elif tail is None:
-        found.append(Piece(start, rest, 1))
-    return [piece for piece in found if piece.count != 0]
-
-
-def repeat(
-    b: Builder,
-    count: Dim,
-    carried: Sequence[Value],
-    body: Callable[[Builder, Dim, Sequence[Value]], Sequence[Value]],
-) -> Sequence[Value]:
-    """A loop, unless it has one step."""
-    if count == 1:
-        return body(b, 0, carried)
-    return b.loop(0, count, carried, lambda inner, index, *values: body(inner, index, values))
 
 
 def tile(module: Module) -> Module:
@@ -104,12 +64,12 @@ class _Tiler:
                 self.nest(inner, self._pass_body(index, passes), places)
                 return ()
 
-            repeat(b, passes, (), one_pass)
+            b.repeat(passes, (), one_pass)
         elif level == len(self.op.loops):
             self._register_tile(b, body, places)
         else:
-            for piece in pieces(self.op.loops[level]):
-                repeat(b, piece.count, (), partial(self._step, body, places, piece))
+            for piece in self.op.loops[level].pieces():
+                b.repeat(piece.count, (), partial(self._step, body, places, piece))
 
     def _step(
         self, body: Block, places: Sequence[_Place], piece: Piece, b: Builder, index: Dim, _: object

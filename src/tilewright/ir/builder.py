@@ -252,6 +252,17 @@ class Builder:
         block = build_block(types, lambda b, *carried: body(b, index, *carried), self.origin)
         return self.emit(For, inits, types, index, lower, upper, step, block)
 
+    def repeat(
+        self,
+        count: Dim,
+        carried: Sequence[Value],
+        body: Callable[[Builder, Dim, Sequence[Value]], Sequence[Value]],
+    ) -> Sequence[Value]:
+        """A `loop` from zero, unless it has one step."""
+        if count == 1:
+            return body(self, 0, carried)
+        return self.loop(0, count, carried, lambda b, index, *values: body(b, index, values))
+
     def branch(self, condition: Value, then: Body, otherwise: Body) -> tuple[Value, ...]:
         blocks = [build_block((), body, self.origin) for body in (then, otherwise)]
         return self.emit(If, (condition,), (result.type for result in blocks[0].results), *blocks)

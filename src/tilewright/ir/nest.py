@@ -2,8 +2,19 @@
 
 from dataclasses import dataclass
 
+from tilewright.ir import dims
 from tilewright.ir.core import Block, Op
 from tilewright.ir.dims import Dim, Symbol
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """`count` tiles from `start` on, each of `unroll` vectors. If given, `size` points exist."""
+
+    start: Dim
+    count: Dim
+    unroll: int
+    size: Dim | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +33,23 @@ class Loop:
     @property
     def step(self) -> int:
         return self.unroll * self.lanes
+
+    def pieces(self) -> list[Piece]:
+        """Whole tiles, and then ever smaller ones, that cover a self."""
+        whole = self.extent // self.step
+        found = [Piece(0, whole, self.unroll)]
+        start, rest = whole * self.step, self.extent % self.step
+        tail = rest if isinstance(rest, int) else self.tail
+        if tail:
+            size = tail if tail % self.lanes else None
+            found.append(Piece(start, dims.minimum(rest, 1), -(-tail // self.lanes), size))
+        elif tail is None and self.lanes > 1:
+            found.append(Piece(start, dims.ceildiv(rest, self.lanes), 1, rest))
+        elif tail is None and self.unroll > 3:
+            found += [Piece(start, rest // 2, 2), Piece(start + rest // 2 * 2, rest % 2, 1)]
+        elif tail is None:
+            found.append(Piece(start, rest, 1))
+        return [piece for piece in found if piece.count != 0]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
