@@ -61,10 +61,22 @@ class Options:
 Pass: TypeAlias = Callable[[Module, Options], Module]
 
 
+def _absorb_narrow_weights(module: Module, options: Options) -> Module:
+    return absorb_narrow_weights(module, LayoutPolicy.of(module, options.target).storage)
+
+
 def _scale_to_integers(module: Module, options: Options) -> Module:
     if options.precision != "high":
         return module
     return scale_to_integers(module, partial(fixed_side, options.target), options.remarks)
+
+
+def _set_encoding(module: Module, options: Options) -> Module:
+    return set_encoding(module, fixed_padding(PAD_FACTOR), options.remarks, any_body=True)
+
+
+def _materialize_encoding(module: Module, options: Options) -> Module:
+    return materialize_encoding(module, LayoutPolicy.of(module, options.target), options.remarks)
 
 
 def _form_kernels(module: Module, options: Options) -> Module:
@@ -90,10 +102,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
         ("cse", lambda m, _: cse(m)),
     ],
     "restructure": [
-        (
-            "narrow-weights",
-            lambda m, o: absorb_narrow_weights(m, LayoutPolicy.of(m, o.target).storage),
-        ),
+        ("narrow-weights", _absorb_narrow_weights),
         ("use-reciprocals", lambda m, _: use_reciprocals(m)),
         ("fuse", lambda m, _: fuse_elementwise(m, reductions_only=True)),
         ("fuse", lambda m, _: merge_sibling_reductions(m)),
@@ -102,14 +111,8 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
         ("scale-to-integers", _scale_to_integers),
     ],
     "layout": [
-        (
-            "set-encoding",
-            lambda m, o: set_encoding(m, fixed_padding(PAD_FACTOR), o.remarks, any_body=True),
-        ),
-        (
-            "materialize-encoding",
-            lambda m, o: materialize_encoding(m, LayoutPolicy.of(m, o.target), o.remarks),
-        ),
+        ("set-encoding", _set_encoding),
+        ("materialize-encoding", _materialize_encoding),
         ("propagate-layout", lambda m, o: propagate_layout(m, no_worse, o.remarks)),
         ("cse", lambda m, _: cse(m)),
         ("hoist-prepare", lambda m, _: hoist_prepare(m)),

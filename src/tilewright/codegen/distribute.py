@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.codegen.stages import Axis, Nests, Stage, epilogue_point, find_nests, new_axis
-from tilewright.codegen.storage import Storage, Window, lower_extract
+from tilewright.codegen.storage import Storage, Window
+from tilewright.codegen.tables import lower_extract
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder, build_block
 from tilewright.ir.clone import clone, count_uses

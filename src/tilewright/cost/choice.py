@@ -3,14 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tilewright.codegen.stages import (
-    Access,
-    Axis,
-    Stage,
-)
-from tilewright.cost.traffic import (
-    distance,
-)
+from tilewright.codegen.stages import Access, Axis, Stage
+from tilewright.cost.traffic import distance
 from tilewright.ir import dims
 from tilewright.ir.dims import Apply
 from tilewright.ir.kernel import StageSchedule

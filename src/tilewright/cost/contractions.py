@@ -2,11 +2,7 @@
 
 from collections.abc import Sequence
 
-from tilewright.codegen.stages import (
-    Access,
-    Axis,
-    Nests,
-)
+from tilewright.codegen.stages import Access, Axis, Nests
 from tilewright.cost.choice import (
     SUM_BLOCK,
     Choice,
@@ -17,14 +13,9 @@ from tilewright.cost.choice import (
 )
 from tilewright.cost.layouts import spare_registers
 from tilewright.cost.registers import register_tile
-from tilewright.cost.traffic import (
-    distance,
-)
+from tilewright.cost.traffic import distance
 from tilewright.targets import CACHE_LINE, Target
-from tilewright.transforms.work import (
-    estimate,
-    volume,
-)
+from tilewright.transforms.work import estimate, volume
 
 
 def tile_contraction(choice: Choice, nests: Nests, reads: Sequence[Access], target: Target) -> bool:
@@ -40,24 +31,37 @@ def tile_contraction(choice: Choice, nests: Nests, reads: Sequence[Access], targ
     if not vectors or not (free or (broadcast and period)):
         return False
     choice.rows = max(reversed(free), key=lambda x: min(estimate(x.extent), 6), default=None)
-    height = 1 if choice.rows is None else choice.rows.extent
+    if broadcast:
+        _tile_product(choice, period, target)
+        _block_for_cache(choice, nests, vectors[0], free, target)
+    else:
+        _slide_window(choice, vectors, target)
+    return True
+
+
+def _slide_window(choice: Choice, vectors: Sequence[Access], target: Target) -> None:
+    """A window slides over the rows: with its taps unrolled, neighbours share their loads."""
+    rows, columns = choice.rows, choice.vector
+    assert rows is not None and columns is not None
+    choice.unroll[rows] = even_share(rows.extent, target.registers // 4)
+    if choice.stage.reorderable:
+        steps = [(distance(a, rows), a) for a in vectors if a.uses(rows)]
+        choice.reductions.sort(
+            key=lambda k: any(0 < step <= 2 * distance(a, k) <= 2 * step for step, a in steps)
+        )
     last = choice.reductions[-1]
-    if not broadcast:
-        # A window slides over the rows: with its taps unrolled, neighbours share their loads.
-        assert choice.rows is not None
-        choice.unroll[choice.rows] = even_share(height, target.registers // 4)
-        if choice.stage.reorderable:
-            steps = [(distance(a, choice.rows), a) for a in vectors if a.uses(choice.rows)]
-            choice.reductions.sort(
-                key=lambda k: any(0 < step <= 2 * distance(a, k) <= 2 * step for step, a in steps)
-            )
-        last = choice.reductions[-1]
-        if isinstance(last.extent, int) and 0 < last.extent <= 11:
-            choice.unroll[last] = last.extent
-        if choice.unroll[choice.rows] < 5:
-            choice.unroll[columns] = even_share(choice.steps(columns), 2)
-        choice.rows = None
-        return True
+    if isinstance(last.extent, int) and 0 < last.extent <= 11:
+        choice.unroll[last] = last.extent
+    if choice.unroll[rows] < 5:
+        choice.unroll[columns] = even_share(choice.steps(columns), 2)
+    choice.rows = None
+
+
+def _tile_product(choice: Choice, period: int, target: Target) -> None:
+    """Each row broadcasts an element to all vectors. `period` is the width of their panels."""
+    columns, op, last = choice.vector, choice.stage.op, choice.reductions[-1]
+    assert columns is not None
+    height = 1 if choice.rows is None else choice.rows.extent
     width = period // choice.lanes if period % choice.lanes == 0 else 0
     height, width = register_tile(
         height, choice.steps(columns), target, spare_registers(op, target), width
@@ -76,8 +80,6 @@ def tile_contraction(choice: Choice, nests: Nests, reads: Sequence[Access], targ
         choice.unroll[last] = 1
     if choice.stage.combiner is not None and 2 * height * width <= chains:
         choice.parts = min(chains // (height * width), choice.unroll[last])
-    _block_for_cache(choice, nests, vectors[0], free, target)
-    return True
 
 
 def _block_for_cache(

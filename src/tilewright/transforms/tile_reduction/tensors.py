@@ -224,7 +224,7 @@ class _Vectors(_Tensors):
 
 
 def _masked(op: Generic, loop: int) -> Generic:
-    """`op`, made safe to run past the end of `loop`: there it reads the last point, to no effect."""
+    """`op`, made safe past the end of `loop`: there it reads the last point, to no effect."""
     point = list(LOOPS[: len(op.extents)])
     clamped = [dims.minimum(d, op.extents[loop] - 1) if d == point[loop] else d for d in point]
     tables = {i: m for i, m in enumerate(op.input_maps) if m and loop in loops_in(*m)}
