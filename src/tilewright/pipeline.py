@@ -147,17 +147,21 @@ OPTIONAL = frozenset(
 
 
 @contextmanager
-def _seldom_collecting() -> Iterator[None]:
+def seldom_collecting() -> Iterator[None]:
     """Passes make many small objects that live long, which the collector would scan in vain."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)
+    before, seldom = gc.get_threshold(), 1_000_000
+    if not 0 < before[0] < seldom:
+        # Whoever raised it, in this thread or another, puts it back.
+        yield
+        return
+    gc.set_threshold(seldom)
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
+        gc.set_threshold(*before)
 
 
-@_seldom_collecting()
+@seldom_collecting()
 def lower(
     module: Module,
     options: Options,

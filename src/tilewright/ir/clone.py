@@ -132,13 +132,19 @@ def attribute_dims(op: Op) -> list[Expr]:
             found.append(item)
         elif isinstance(item, tuple):
             pending.extend(item)
-        elif is_dataclass(item) and not isinstance(item, Block):
-            pending.extend(getattr(item, field.name) for field in fields(item))
+        elif hasattr(item, "__dataclass_fields__") and not isinstance(item, Block):
+            pending.extend([getattr(item, name) for name in item.__dataclass_fields__])
     return found
+
+
+@_remembered
+def own_symbols(op: Op) -> frozenset[Symbol]:
+    """Those in the attributes and the results of `op`, but not in its regions."""
+    sizes = [size for value in op.results for size in value.shape]
+    return symbols_of(*attribute_dims(op), *sizes)
 
 
 @_remembered
 def used_symbols(op: Op) -> frozenset[Symbol]:
     """Every symbol that `op` or its regions mention, those that they bind included."""
-    own = symbols_of(*attribute_dims(op), *(n for value in op.results for n in value.shape))
-    return own.union(*(used_symbols(inner) for region in op.regions for inner in region.ops))
+    return own_symbols(op).union(*[used_symbols(o) for region in op.regions for o in region.ops])

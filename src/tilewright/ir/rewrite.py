@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from tilewright.ir.builder import Builder
-from tilewright.ir.clone import count_uses, used_symbols, used_values
+from tilewright.ir.clone import count_uses, own_symbols, used_values
 from tilewright.ir.core import Block, Module, Op, Origin, Value
-from tilewright.ir.dims import symbols_of
+from tilewright.ir.dims import Dim, symbols_of
 from tilewright.ir.scalar import Bind
 
 
@@ -97,24 +97,33 @@ def has_effects(op: Op) -> bool:
 def prune(block: Block) -> Block:
     """The block without the ops that nothing needs. Those in regions stay as they are."""
     live = set(block.results)
-    # Control flow can bind a symbol too, through the shape of a result.
-    binds = any(isinstance(op, Bind) or (op.regions and not op.isolated) for op in block.ops)
-    symbols = set(symbols_of(*(size for result in block.results for size in result.shape)))
-    kept = []
+    symbols: set[Dim] = set(symbols_of(*(n for result in block.results for n in result.shape)))
+    kept: list[Op] = []
+    unread: list[Op] = []
+
+    def is_mentioned(symbol: Dim) -> bool:
+        """Reads only as far as the first mention, which tends to be near."""
+        while symbol not in symbols and unread:
+            op = unread.pop()
+            symbols.update(own_symbols(op))
+            for region in op.regions:
+                unread.extend(reversed(region.ops))
+        return symbol in symbols
+
     for op in reversed(block.ops):
         if isinstance(op, Bind):
-            needed = op.symbol in symbols
+            needed = is_mentioned(op.symbol)
         else:
             needed = not live.isdisjoint(op.results) or has_effects(op)
+            # Control flow can bind a symbol too, through the shape of a result.
             if not needed and op.regions and not op.isolated:
                 given = {size for operand in op.operands for size in operand.shape}
                 sizes = {size for r in op.results for size in r.shape if not isinstance(size, int)}
-                needed = not symbols.isdisjoint(sizes - given)
+                needed = any(map(is_mentioned, sizes - given))
         if needed:
             kept.append(op)
+            unread.append(op)
             live.update(used_values(op))
-            if binds:
-                symbols |= used_symbols(op)
     if len(kept) == len(block.ops):
         return block
     return Block(block.arguments, tuple(reversed(kept)), block.results)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cache
 from typing import Any, Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from tilewright.ir.dims import Dim, product
@@ -47,31 +47,44 @@ class Scalar(Enum):
         return self
 
     def dtype(self, unsigned: bool = False) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = np.dtype(_DTYPES[self][-1 if unsigned else 0])
-        return dtype
+        return dtype_named(_DTYPES[self][-1 if unsigned else 0])
 
     @staticmethod
     def of(dtype: np.dtype[Any]) -> Scalar:
         """The element type that holds `dtype`. Raises KeyError if there is none."""
-        return _SCALARS[dtype]
+        return _scalar_of(dtype)
 
 
 I1, I4, I8, I16, I32, I64, INDEX, F16, BF16, F32, F64 = Scalar
 
-_DTYPES: dict[Scalar, tuple[Any, ...]] = {
-    I1: (np.bool_,),
-    I4: (ml_dtypes.int4, ml_dtypes.uint4),
-    I8: (np.int8, np.uint8),
-    I16: (np.int16, np.uint16),
-    I32: (np.int32, np.uint32),
-    INDEX: (np.int64, np.uint64),
-    I64: (np.int64, np.uint64),
-    F16: (np.float16,),
-    BF16: (ml_dtypes.bfloat16,),
-    F32: (np.float32,),
-    F64: (np.float64,),
+_DTYPES = {
+    I1: ("bool",),
+    I4: ("int4", "uint4"),
+    I8: ("int8", "uint8"),
+    I16: ("int16", "uint16"),
+    I32: ("int32", "uint32"),
+    INDEX: ("int64", "uint64"),
+    I64: ("int64", "uint64"),
+    F16: ("float16",),
+    BF16: ("bfloat16",),
+    F32: ("float32",),
+    F64: ("float64",),
 }
-_SCALARS = {np.dtype(dtype): scalar for scalar, dtypes in _DTYPES.items() for dtype in dtypes}
+_SCALARS = {name: scalar for scalar, names in _DTYPES.items() for name in names}
+
+
+@cache
+def dtype_named(name: str) -> np.dtype[Any]:
+    """A NumPy type, or one of the narrow ones whose package takes half a second to import."""
+    if name in ("bfloat16", "int4", "uint4"):
+        import ml_dtypes  # noqa: F401
+
+    return np.dtype(name)
+
+
+@cache
+def _scalar_of(dtype: np.dtype[Any]) -> Scalar:
+    return _SCALARS[dtype.name if dtype.isnative else dtype.str]
 
 
 def integer(bits: int) -> Scalar:
