@@ -1,6 +1,9 @@
 import dataclasses
+import gc
+import inspect
 import pickle
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -143,7 +146,7 @@ def test_effects_are_not_lost():
 
 
 def test_large_arrays_are_not_copied(monkeypatch):
-    function, x, addresses = jit(lambda x: x + 1), jnp.ones(100_000), []
+    function, x, addresses = jit(lambda x: x + 1), jnp.ones(3_000_000), []
     first, run = function(x), tilewright.Model.run
 
     def recording(model, inputs):
@@ -155,6 +158,59 @@ def test_large_arrays_are_not_copied(monkeypatch):
     second = function(first)
     assert addresses == [first.unsafe_buffer_pointer(), second.unsafe_buffer_pointer()]
     assert [float(y[-1]) for y in (function(second), second, first)] == [4, 3, 2]
+
+
+@pytest.fixture
+def runs_from_python(monkeypatch):
+    """Every run counts as brief."""
+    monkeypatch.setattr("tilewright.jax.executable.BRIEF_SECONDS", float("inf"))
+    runs, run = [], tilewright.Model.run
+    monkeypatch.setattr(tilewright.Model, "run", lambda *given: runs.append(1) or run(*given))
+    return runs
+
+
+def test_brief_calls_need_no_python(runs_from_python):
+    def function(unused, x, scale, *, key, a):
+        return {"y": jax.nn.softmax(x @ x.T) * scale + a, "key": jax.random.bits(key), "x": x}
+
+    ours, theirs = jit(function), jax.jit(function)
+    for i in range(3):
+        for x in (X + i, np.asarray(X) * i):
+            given = {"key": jax.random.key(i), "a": i}
+            assert_same(ours(X, x, i / 2, **given), theirs(X, x, i / 2, **given))
+    assert len(runs_from_python) == 1
+
+
+def test_a_loop_that_may_not_end_runs_where_it_can_be_interrupted(runs_from_python):
+    function = jit(lambda x: lax.while_loop(lambda y: y < 9, lambda y: y + 2, x))
+    assert [int(function(i)) for i in range(3)] == [10, 9, 10]
+    assert len(runs_from_python) == 3
+
+
+def test_a_warm_function_is_still_traced_by_transformations(runs_from_python):
+    function = jit(lambda x: jnp.sin(x).sum())
+    function(X), function(X)
+    assert "sin" in str(jax.make_jaxpr(lambda: function(X))())
+    assert_same(jax.grad(function)(X), jnp.cos(X))
+    assert list(inspect.signature(function).parameters) == ["x"]
+
+
+def test_threads_share_a_brief_function(runs_from_python):
+    function, x = jit(lambda x: (jnp.tanh(x @ x) @ x).sum(0)), normal(96, 96) / 9
+    inputs = [jnp.asarray(x * i) for i in range(8)] * 25
+    expected = list(map(function, inputs))
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(function, inputs)), expected)
+
+
+def test_a_dropped_function_frees_its_code(runs_from_python):
+    function = jit(lambda x: x - 5)
+    function(X)
+    model = weakref.ref(next(iter(function._programs.values())).model)
+    del function
+    for _ in range(3):
+        gc.collect()
+    assert model() is None
 
 
 def test_bad_arguments_raise_as_in_jax():

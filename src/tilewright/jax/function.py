@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from functools import partial, update_wrapper
+from operator import attrgetter
 from types import MethodType
 from typing import Any
 
@@ -11,14 +12,9 @@ import jax
 import numpy as np
 
 from tilewright.errors import UnsupportedError
+from tilewright.jax import internals
 from tilewright.jax.executable import Executable
-from tilewright.jax.internals import (
-    ArrayImpl,
-    argument_parser,
-    at_top_level,
-    jit_disabled,
-    settings,
-)
+from tilewright.jax.internals import Answer, ArrayImpl, at_top_level, jit_disabled, settings
 
 _COMPILER_OPTIONS = ("threads", "fast_math", "precision", "cache")
 
@@ -44,26 +40,32 @@ class Jitted:
         jitted: Any = jax.jit(function, **options)
         self._jitted = jitted
         self.lower, self.trace, self.eval_shape = jitted.lower, jitted.trace, jitted.eval_shape
-        self._parse = argument_parser(jitted)
+        self._parse = internals.argument_parser(jitted)
+        self._dispatch = internals.dispatcher(jitted, self._answer)
         self._executables: dict[object, Executable | None] = {}
         self._programs: dict[object, Executable | None] = {}
         self._lock = threading.RLock()
         self._warned = False
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    # A method would put a Python frame in the way of every call.
+    __call__: Any = property(attrgetter("_dispatch"))
+
+    def _answer(self, /, *args: Any, **kwargs: Any) -> Answer:
         if not at_top_level() or jit_disabled.value:
-            return self._jitted(*args, **kwargs)
+            return self._jitted(*args, **kwargs), None
         try:
             structure, leaves = self._parse(args, kwargs)
             key = (structure, settings(), *map(_type_of, leaves))
             executable = self._executables[key]
         except KeyError:
-            executable = self._compile(key, leaves, args, kwargs)
+            executable = self._compile(key, args, kwargs)
         except (TypeError, ValueError):
             executable = None  # JAX explains what is wrong with the arguments.
-        return self._jitted(*args, **kwargs) if executable is None else executable.run(leaves)
+        if executable is None:
+            return self._jitted(*args, **kwargs), None
+        return executable.answer(leaves)
 
-    def _compile(self, key: object, leaves: Any, args: Any, kwargs: Any) -> Executable | None:
+    def _compile(self, key: object, args: Any, kwargs: Any) -> Executable | None:
         with self._lock:
             # Arrays from NumPy and from JAX have keys of their own, but trace to the same program.
             traced = self._jitted.trace(*args, **kwargs)
@@ -74,8 +76,7 @@ class Jitted:
                 except UnsupportedError as error:
                     self._programs[program] = None
                     self._warn(f"{traced.fun_name} runs through jax.jit: {error}")
-            shared = self._programs[program]
-            return self._executables.setdefault(key, shared and shared.specialized(leaves))
+            return self._executables.setdefault(key, self._programs[program])
 
     def _warn(self, message: str) -> None:
         if not self._warned:
@@ -83,6 +84,7 @@ class Jitted:
             warnings.warn(message, FallbackWarning, stacklevel=4)
 
     def clear_cache(self) -> None:
+        internals.forget(self._dispatch)
         self._executables.clear()
         self._programs.clear()
         self._jitted.clear_cache()

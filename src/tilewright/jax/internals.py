@@ -5,13 +5,14 @@ from functools import partial
 from typing import Any
 
 import jax
-import numpy as np
-from jax._src import config, core
+from jax._src import config, core, jaxpr_util, tree_util
+from jax._src.interpreters import pxla
 from jax._src.random.prng import PRNGKeyArray
 from jaxlib import _jax
 
 ArrayImpl: Any = _jax.ArrayImpl
-ARRAYS = frozenset((ArrayImpl, np.ndarray))
+Answer = tuple[Any, ...]
+"""A call's result, and what lets jaxlib make the next such call without Python, or None."""
 at_top_level: Callable[[], bool] = core.trace_ctx.is_top_level
 """Whether no transformation is tracing."""
 settings: Callable[[], Any] = config.trace_context
@@ -28,11 +29,37 @@ def argument_parser(jitted: Any) -> Callable[..., tuple[Any, Sequence[Any]]]:
     parse: Any = _jax.jax_jit.parse_arguments
 
     def parser(args: Any, kwargs: Any) -> Any:
-        if not (kwargs or numbers) and ARRAYS.issuperset(map(type, args)):
-            return None, args
         return parse(args, tuple(kwargs.values()), tuple(kwargs), numbers, names, registry)
 
     return parser
+
+
+def dispatcher(jitted: Any, miss: Callable[..., Answer]) -> Any:
+    """jaxlib's C++ dispatch for the arguments of `jitted`, which asks `miss` when it cannot run."""
+    info, make = jitted._jit_info, _jax.pjit
+    return make(
+        "tilewright.jax.jit",
+        None,
+        miss,
+        info.static_argnums,
+        info.static_argnames,
+        pxla.JitGlobalCppCacheKeys(),
+        tree_util.dispatch_registry,
+        pxla.cc_shard_arg,
+    )
+
+
+def forget(dispatch: Any) -> None:
+    dispatch._clear_cache()
+
+
+def answer(jitted: Any, leaves: Sequence[Any]) -> Answer:
+    return tuple(jitted._cache_miss(*leaves))
+
+
+def primitives_in(jaxpr: Any) -> set[str]:
+    equations = jaxpr_util.all_eqns(jaxpr.jaxpr, revisit_inner_jaxprs=False)
+    return {equation.primitive.name for _, equation in equations}
 
 
 def hoisted_constants(lowered: Any) -> list[Any]:
