@@ -11,7 +11,7 @@ from tilewright.ir.dims import Symbol
 from tilewright.ir.interpreter import interpret
 from tilewright.ir.maps import LOOPS
 from tilewright.ir.scalar import Arith, Bind, Constant, DimValue, Extract
-from tilewright.ir.tensor import Fill, Generic, Layout, Pack, SetEncoding
+from tilewright.ir.tensor import Fill, Generic, Layout, Pack, SetEncoding, Slice
 from tilewright.ir.types import F32, I1, I32, I64, INDEX, Encoding, TensorType
 from tilewright.transforms.canonicalize import canonicalize
 
@@ -195,3 +195,17 @@ def test_loops_do_not_carry_what_never_changes():
 
     result = simplified([tensor(N), tensor(N)], program)
     assert [len(op.operands) for op in ops_of(result, For | While)] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("offset", "width", "heads", "moves"),
+    [(12, 12, (3, 4), True), (8, 16, (1, 2, 2, 4), True), (6, 12, (3, 4), False)],
+)
+def test_a_reshape_that_splits_a_sliced_axis_moves_above_the_slice(offset, width, heads, moves):
+    rows = Symbol("n")
+
+    def main(b, x):
+        return b.reshape(b.slice(x, (0, 0, offset), (2, rows, width)), (2 * rows, *heads))
+
+    result = check_pass(canonicalize, build_module([tensor(2, rows, 48)], main))
+    assert isinstance(result["main"].body.results[0].op, Slice) == moves

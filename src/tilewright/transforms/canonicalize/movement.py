@@ -84,6 +84,8 @@ def _merged(b: Builder, op: Op) -> Value | None:
     match op, op.operands[0].op:
         case Reshape(), Reshape(operands=(source,)):
             return b.append(replace(op, operands=(source,)))[0]
+        case Reshape(), Slice() as inner:
+            return _split_before_slice(b, inner, op.result.shape)
         case Slice(), Slice(operands=(source,)) as inner:
             offsets = _sums(inner.offsets, _products(op.offsets, inner.strides))
             return b.slice(source, offsets, op.result.shape, _products(op.strides, inner.strides))
@@ -104,6 +106,34 @@ def _merged(b: Builder, op: Op) -> Value | None:
             if 0 < len(kept) < len(parts):
                 return b.append(replace(op, operands=tuple(kept)))[0]
     return None
+
+
+def _split_before_slice(b: Builder, op: Slice, shape: Sequence[Dim]) -> Value | None:
+    """A reshape hides a slice from its consumers, which could fold it into their maps.
+
+    before:  q = reshape(qkv[:, 768:1536]) to [n, 12, 64]
+    after:   q = (reshape(qkv) to [n, 36, 64])[:, 12:24, :]
+    """
+    source, sizes = op.operands[0], op.result.shape
+    cut = [axis for axis, size in enumerate(sizes) if size != source.shape[axis]]
+    if len(cut) != 1 or set(op.strides) != {1} or source.tensor.encoding:
+        return None
+    (axis,) = cut
+    outer = dims.product(sizes[:axis])
+    first = next(
+        (a for a, n in enumerate(shape) if n != 1 and dims.product(shape[:a]) == outer), None
+    )
+    step = None if first is None else dims.divide_exactly(sizes[axis], shape[first])
+    if first is None or not isinstance(step, int) or step < 2:
+        return None
+    count, start = (dims.divide_exactly(n, step) for n in (source.shape[axis], op.offsets[axis]))
+    if count is None or start is None:
+        return None
+    finer = (*shape[:first], count, *shape[first + 1 :])
+    if dims.product(finer) != source.tensor.size:
+        return None
+    offsets = [start if a == first else 0 for a in range(len(shape))]
+    return b.slice(b.reshape(source, finer), offsets, shape)
 
 
 def _slice_of_part(b: Builder, op: Slice, part: Value, corner: Sequence[Dim]) -> Value | None:
