@@ -3,6 +3,7 @@
 Here an engine's `load` gives the commands to run, one after the other.
 """
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+import tilewright
 from benchmarks.contest import Contest, Engine, Result, Row
 from benchmarks.engines import IREE_FLAGS, iree_commands
 from benchmarks.worker import EngineError
@@ -77,6 +79,8 @@ def _measure(commands: Sequence[Sequence[str]], folder: Path) -> tuple[float, in
 def run(contest: Contest, row: Row, entrants: Sequence[Engine], warm: bool) -> Result:
     """With `warm`, an untimed run fills the cache. Without it, the one cold run counts."""
     result = Result(row.workload.key, row.workload.title, row.subject.label)
+    # The peers have bytecode from their installation, which a checkout may lack.
+    compileall.compile_dir(Path(tilewright.__file__).parent, quiet=1)
     onnx = contest.aside(row.workload.onnx)
     runs: dict[str, list[tuple[float, int]]] = {engine.label: [] for engine in entrants}
     with tempfile.TemporaryDirectory() as name:

@@ -212,6 +212,13 @@ SUITES = {
         (tables.MEMORY, tables.PEER_MEMORY),
         partial(processes.run, warm=False),
     ),
+    "untuned-compile": Suite(
+        "Compilation of the untuned models from a cold cache, once each",
+        _rows(models.UNTUNED_MODELS, processes.COMPILE, processes.IREE_COMPILE),
+        0,
+        (tables.MEMORY, tables.PEER_MEMORY),
+        partial(processes.run, warm=False),
+    ),
     "graph-length": Suite(
         "Compilation of a graph, and of one ten times as long",
         _rows(graphs.GRAPH_LENGTHS, processes.COMPILE),

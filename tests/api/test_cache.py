@@ -45,7 +45,7 @@ def test_a_hit_imports_no_compiler(path, folder):
         print(*sys.modules)
     """
     cold, warm = (set(run_python(script, path).split()) for _ in range(2))
-    assert {"onnx", "tilewright.ir"} <= cold - warm
+    assert {"onnx", "tilewright.ir", "llvmlite.binding"} <= cold - warm
     assert folder.stat().st_mode & 0o077 == 0
 
 
@@ -85,7 +85,7 @@ def test_other_options_another_cpu_and_another_compiler_miss(path, builds, monke
     for options in [*variants, {"target": "aarch64"}, *variants, {"threads": 3}]:
         tilewright.compile(path, **options)
     assert len(builds) == 5
-    for name in ("cpu_name", "cpu_features", "compiler_identity"):
+    for name in ("cpu_model", "cpu_features", "compiler_identity"):
         monkeypatch.setattr(request, name, lambda: "other")
         added(path)
     assert len(builds) == 8

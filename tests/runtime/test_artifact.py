@@ -57,7 +57,7 @@ def test_loading_imports_no_compiler(path):
         print(*sys.modules)
     """
     modules = set(run_python(script, path).split())
-    assert modules.isdisjoint({"onnx", "tilewright.ir", "tilewright.pipeline", "ml_dtypes"})
+    assert modules.isdisjoint({"onnx", "tilewright.ir", "llvmlite.binding", "ml_dtypes"})
 
 
 def test_any_changed_or_missing_byte_is_noticed(path):

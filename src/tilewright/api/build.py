@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from itertools import accumulate
 
@@ -15,7 +15,7 @@ from tilewright.api.request import Request
 from tilewright.codegen.driver.entry import parameters_of
 from tilewright.codegen.driver.outline import kernels_of
 from tilewright.codegen.driver.records import SCRATCH_COUNT
-from tilewright.codegen.link import compile_object
+from tilewright.codegen.link import compile_object, required_features
 from tilewright.codegen.llvm import emit_llvm
 from tilewright.errors import InputError
 from tilewright.ir import dims
@@ -23,9 +23,10 @@ from tilewright.ir.builder import build_block
 from tilewright.ir.core import Function, Module, Port, Value
 from tilewright.ir.tensor import Parameter
 from tilewright.ir.types import I8, TensorType
-from tilewright.pipeline import Options
+from tilewright.pipeline import Options, seldom_collecting
 from tilewright.runtime import abi
 from tilewright.runtime.artifact import Artifact, decode
+from tilewright.runtime.bridge import shared_bridge
 from tilewright.runtime.cache import Cache
 from tilewright.runtime.memory import Array, Block
 from tilewright.runtime.model import Model
@@ -34,6 +35,7 @@ from tilewright.runtime.signature import TensorSpec
 Observer = Callable[[str, Module], None]
 
 
+@seldom_collecting()
 def build_artifact(request: Request, threads: int | None = None) -> Artifact:
     """Compile, and leave the result in the cache."""
     options = options_of(request)
@@ -75,6 +77,7 @@ class Build:
         return pipeline.lower(alone, self.options, observe=self._observe)
 
     @lazy
+    @seldom_collecting()
     def llvm(self) -> str:
         return emit_llvm(self.lowered, self.options.target)
 
@@ -90,7 +93,6 @@ class Build:
         parameters = list(parameters_of(self.scheduled["main"]).values())
         sizes = [_byte_count(op) for op in parameters]
         *offsets, total = accumulate((n + -n % abi.ALIGNMENT for n in sizes), initial=0)
-        bare = self.bare
         image = Block(total).array((total,), np.dtype(np.uint8))
         packed: dict[str, Array] = {}
         for op, offset, size in zip(parameters, offsets, sizes, strict=True):
@@ -101,11 +103,12 @@ class Build:
                 place[:] = _contents(op, weights or {})
         if packed:
             self._pack(packed, weights or {}, threads)
-        return replace(bare, offsets=tuple(offsets), weights=image)
+        return replace(self.bare, offsets=tuple(offsets), weights=image)
 
     def snapshot(self) -> Module:
         """`lowered`, and one more function whose weight is the artifact without its code."""
-        rest = np.frombuffer(b"".join(replace(self.artifact(), code=b"").encode()), np.int8)
+        codeless = replace(self.artifact(), code=b"", runtime={})
+        rest = np.frombuffer(b"".join(codeless.encode()), np.int8)
         type_ = TensorType(rest.shape, I8)
         body = build_block((), lambda b: b.value(Parameter, (), type_, SNAPSHOT, rest))
         code = (function for function in self.lowered.functions if function.name != SNAPSHOT)
@@ -114,15 +117,16 @@ class Build:
     def _resume(self) -> Artifact:
         (op,) = parameters_of(self.module[SNAPSHOT]).values()
         rest = decode(_contents(op, {}).tobytes(), "the module's saved signature")
-        if rest.features != tuple(sorted(self.options.target.features)):
+        if rest.features != required_features(self.options.target):
             raise InputError(
                 f"the module's loops are for another CPU: its target was {rest.target}"
             )
-        return replace(rest, code=self._code())
+        return replace(rest, code=self._code.result())
 
-    def _code(self) -> bytes:
+    @lazy
+    def _code(self) -> Future[bytes]:
         text = self.llvm
-        return _interruptibly(lambda: compile_object(text, self.options.target))
+        return _in_background(lambda: compile_object(text, self.options.target))
 
     @lazy
     def bare(self) -> Artifact:
@@ -131,13 +135,14 @@ class Build:
         return Artifact(
             target=target.name,
             machine=target.triple.split("-")[0],
-            features=tuple(sorted(target.features)),
+            features=required_features(target),
             inputs=_specs(main.inputs, main.body.arguments),
             outputs=_specs(main.outputs, main.body.results),
             scratch=int(self.lowered.metadata[SCRATCH_COUNT]),
             kernels=tuple(tuple(map(str, op.origin)) for op in kernels_of(main)),
-            code=self._code(),
+            code=self._code.result(),
             metadata=dict(self.module.metadata),
+            runtime=shared_bridge({}).saved,
         )
 
     @lazy
@@ -155,8 +160,16 @@ class Build:
             raise InputError(f"the module holds no value for the weight {name!r}")
         build = self.prepare
         sources = [_contents(op, weights) for op in parameters_of(build.module["main"]).values()]
-        model = Model(build.bare, threads, sources)
-        model.run_into([places.get(spec.name) for spec in model.outputs])
+        # LLVM compiles `prepare` while Python lowers `main`, and `main` while `prepare` runs.
+        shared_bridge({})
+        pending = [build._code]
+        try:
+            pending.append(self._code)
+            model = Model(build.bare, threads, sources)
+            model.run_into([places.get(spec.name) for spec in model.outputs])
+        except Exception:
+            wait(pending)
+            raise
 
 
 def _specs(ports: Sequence[Port], values: Sequence[Value]) -> tuple[TensorSpec, ...]:
@@ -184,7 +197,7 @@ def _contents(op: Parameter, weights: Mapping[str, Array]) -> Array:
     return np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)
 
 
-def _interruptibly(work: Callable[[], bytes]) -> bytes:
+def _in_background(work: Callable[[], bytes]) -> Future[bytes]:
     """LLVM does not return to Python for seconds at a time, so Ctrl-C must not wait for it."""
     outcome: Future[bytes] = Future()
 
@@ -195,4 +208,4 @@ def _interruptibly(work: Callable[[], bytes]) -> bytes:
             outcome.set_exception(error)
 
     threading.Thread(target=run, name="tilewright-llvm", daemon=True).start()
-    return outcome.result()
+    return outcome

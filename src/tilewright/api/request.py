@@ -21,7 +21,7 @@ from tilewright.api.sources import Format, Source, digest_file
 from tilewright.errors import InputError, ParseError
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.cache import Cache
-from tilewright.runtime.host import cpu_features, cpu_name
+from tilewright.runtime.cpu import cpu_features, cpu_model
 from tilewright.runtime.memory import Array
 
 PRECISIONS = ("highest", "high")
@@ -77,7 +77,7 @@ class Request:
         """None if the result is not to be cached."""
         if self.digest is None:
             return None
-        cpu = (cpu_name(), sorted(cpu_features())) if self.target == "host" else None
+        cpu = (cpu_model(), sorted(cpu_features())) if self.target == "host" else None
         # The messages of run-time checks may hold the name of an MLIR file.
         name = Path(self.source.name).name if self.source.format is Format.MLIR else None
         parts = self.digest, name, self.options(), platform.machine(), cpu, compiler_identity()
@@ -107,10 +107,12 @@ def compiler_identity() -> str:
 def _package_digest() -> str:
     """Changes with any edit to the package, since a checkout's version does not."""
     digest = xxhash.xxh3_128()
-    for folder, subfolders, names in os.walk(Path(tilewright.__file__).parent):
+    for folder, subfolders, names in os.walk(os.path.dirname(tilewright.__file__)):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
         for name in sorted(names):
             if name.endswith((".py", ".ll")):
-                with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                    digest.update(file.read())
+                # Every start waits for this, and file objects would double its time.
+                descriptor = os.open(f"{folder}/{name}", os.O_RDONLY)
+                digest.update(os.read(descriptor, os.fstat(descriptor).st_size))
+                os.close(descriptor)
     return digest.hexdigest()

@@ -1,5 +1,6 @@
 """The commands, and the exit status: 1 for a refusal or a mismatch, 2 for wrong usage."""
 
+import gc
 import os
 import signal
 import sys
@@ -63,6 +64,9 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="tilewright")
         finally:
             sys.stdout.flush()
+            if arguments is None:
+                # The process is about to end, so to collect the compiler's garbage is a waste.
+                gc.freeze()
     except (Error, MemoryError) as error:
         lines = (str(error) or "out of memory").replace("\t", " ").split("\n")
         print("error:", "\n".join(map(printable, lines)), file=sys.stderr)

@@ -46,6 +46,8 @@ class Artifact:
     metadata: Mapping[str, str] = field(default_factory=dict)
     dependencies: Mapping[str, str] = field(default_factory=dict)
     """The hashes of the files that the source refers to, by their paths from its folder."""
+    runtime: Mapping[str, str] = field(default_factory=dict)
+    """The `Bridge.saved` of the process that compiled the model. A loader can do without."""
 
     def weight_arrays(self) -> list[Array]:
         return [self.weights[offset:] for offset in self.offsets]
@@ -107,7 +109,7 @@ def _header(artifact: Artifact) -> dict[str, Any]:
     def ports(specs: tuple[TensorSpec, ...]) -> list[dict[str, Any]]:
         return [{"name": s.name, "shape": s.shape, "dtype": s.dtype.name} for s in specs]
 
-    plain = "target machine features scratch kernels offsets metadata dependencies".split()
+    plain = "target machine features scratch kernels offsets metadata dependencies runtime".split()
     header = {name: getattr(artifact, name) for name in plain}
     return header | {"inputs": ports(artifact.inputs), "outputs": ports(artifact.outputs)}
 
@@ -135,6 +137,10 @@ def _parse(image: Array, name: str) -> Artifact:
             weights=image[weights_start:],
             metadata=_texts(header["metadata"]),
             dependencies=_texts(header["dependencies"]),
+            runtime={
+                key: bytes.fromhex(code).hex()
+                for key, code in _texts(header.get("runtime", {})).items()
+            },
         )
     except (KeyError, ValueError, RecursionError, struct.error) as error:
         raise ArtifactError(f"{name} has a damaged header: {error}") from None

@@ -5,24 +5,23 @@ Through ctypes alone, fetching the address of each array would cost more than a 
 
 import ctypes
 import os
-import re
+import platform
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from pathlib import Path
 from string import Template
 
 import numpy as np
-from llvmlite import binding
+import xxhash
 
 from tilewright.runtime import abi, pool
 from tilewright.runtime.host import usable_cores
-from tilewright.runtime.loader import LLVM_LOCK, host_machine, load_object
+from tilewright.runtime.loader import load_object
 
 UNFIT = -1
 """The status of a call whose arrays must be converted first."""
 
-_SOURCE = Path(__file__).with_suffix(".ll")
 _loaded: list["Bridge"] = []
 _VARIABLES = ("array_type", "main_thread", "entropy", pool.BUDGET)
 
@@ -46,13 +45,11 @@ class Bridge:
     The frame in place of the tuple says that the inputs are filled in already.
     """
 
-    def __init__(self, code: bytes) -> None:
-        self.code = code
-        self._library = library = load_object(
-            code,
-            exports=("method", "allocate", pool.PARALLEL, *_VARIABLES),
-            python_api=re.findall(r"declare \w+ @(Py\w+)", _SOURCE.read_text()),
-        )
+    def __init__(self, key: str, code: bytes) -> None:
+        self.saved = {key: code.hex()}
+        """For an artifact to carry, so that the process that loads it need not start LLVM."""
+        library = load_object(code, ("method", "allocate", pool.PARALLEL, *_VARIABLES))
+        self._library = library
         self.allocate, self.parallel = library["allocate"], library[pool.PARALLEL]
         wrap = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
         self.call = wrap(("PyCFunction_NewEx", ctypes.pythonapi))(library["method"], None, None)
@@ -71,21 +68,25 @@ class Bridge:
         ctypes.c_uint64.from_address(self._library[name]).value = value
 
 
-def shared_bridge(code: bytes | None = None) -> Bridge:
-    """`code` is that of an earlier process's bridge, which spares starting LLVM's back end."""
-    with LLVM_LOCK:
-        if not _loaded:
-            _loaded.append(Bridge(code or _compile()))
-        return _loaded[0]
+def shared_bridge(saved: Mapping[str, str]) -> Bridge:
+    """`saved` is that of an earlier bridge. It serves if it was compiled from the same text."""
+    if not _loaded:
+        texts = _bridge_ir(), pool.pool_ir()
+        key = xxhash.xxh3_128_hexdigest(repr((texts, platform.machine())).encode())
+        if key in saved:
+            _loaded.append(Bridge(key, bytes.fromhex(saved[key])))
+        else:
+            from tilewright.runtime.backend import compile_quickly
+
+            _loaded.append(Bridge(key, compile_quickly(*texts)))
+    # Of two threads that race to make one, both take the first.
+    return _loaded[0]
 
 
-def _compile() -> bytes:
-    text = Template(_SOURCE.read_text()).substitute(
+def _bridge_ir() -> str:
+    return Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
         header=object.__basicsize__ - abi.WORD,
         unfit=UNFIT,
         cancel=abi.Context.CANCEL.value,
         seed=abi.Context.SEED.value,
     )
-    module = binding.parse_assembly(text)
-    module.link_in(binding.parse_assembly(pool.pool_ir()))
-    return bytes(host_machine().emit_object(module))

@@ -14,15 +14,14 @@ from pathlib import Path
 
 from tilewright.errors import ArtifactError, InputError
 from tilewright.runtime.artifact import MAGIC, Artifact, read_artifact, write_artifact
-from tilewright.runtime.bridge import shared_bridge
 from tilewright.runtime.files import PARTIAL_SUFFIX
 
 DEFAULT_LIMIT = 10 * 1024**3
 ABANDONED_SECONDS = 3600
 """A partial file that is this old has lost its writer."""
 
-# An entry's metadata also holds its own key, and the object code of the runtime that wrote it.
-_KEY, _BRIDGE = "cache:key", "cache:bridge"
+_KEY = "cache:key"
+"""An entry's metadata holds its key, in case the file is renamed."""
 _OURS = re.compile(rf"tilewright-[0-9a-f]{{32}}\.twm(\.[0-9a-f]{{16}}{re.escape(PARTIAL_SUFFIX)})?")
 
 
@@ -64,15 +63,14 @@ class Cache:
             return None
         with contextlib.suppress(OSError):
             os.utime(path)
-        shared_bridge(bytes.fromhex(metadata.pop(_BRIDGE)))
         return replace(artifact, metadata=metadata)
 
     def store(self, key: str, artifact: Artifact) -> None:
-        """The key must change with the compiler, and with the interpreter that runs it."""
+        """The key must change with the compiler."""
         size = len(artifact.code) + len(artifact.weights)
         if size > self.limit:
             return
-        metadata = {**artifact.metadata, _KEY: key, _BRIDGE: shared_bridge().code.hex()}
+        metadata = {**artifact.metadata, _KEY: key}
         with contextlib.suppress(OSError, ArtifactError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._shrink(self.limit - size)

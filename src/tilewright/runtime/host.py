@@ -22,18 +22,6 @@ def require_supported_system() -> None:
         )
 
 
-def cpu_features() -> frozenset[str]:
-    from llvmlite import binding
-
-    return frozenset(name for name, on in binding.get_host_cpu_features().items() if on)
-
-
-def cpu_name() -> str:
-    from llvmlite import binding
-
-    return str(binding.get_host_cpu_name())
-
-
 def choose_threads(threads: int | None) -> int:
     """The argument if there is one, else `TILEWRIGHT_THREADS`, else what the process may use."""
     name = "threads"

@@ -1,4 +1,4 @@
-"""Page-aligned memory for arenas, outputs and weights."""
+"""Page-aligned memory for arenas, outputs, weights and code."""
 
 import contextlib
 import ctypes
@@ -13,6 +13,8 @@ from tilewright.errors import RunError
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 HUGE_PAGE = 2 << 20
+
+_PROTECT = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 class Block:
@@ -33,6 +35,15 @@ class Block:
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.ndarray(shape, dtype, self._pages, self._offset)
+
+    def view(self) -> memoryview:
+        return memoryview(self._pages)[self._offset : self._offset + self.capacity]
+
+    def make_executable(self, size: int) -> None:
+        """The first `size` bytes can no longer be written."""
+        protect = _PROTECT(("mprotect", ctypes.CDLL(None)))
+        if protect(self.address, size, mmap.PROT_READ | mmap.PROT_EXEC):
+            raise RunError("the system does not let this process run generated code")
 
     def is_idle(self) -> bool:
         """Whether every array that was made from the block, and every view of one, is gone."""

@@ -9,10 +9,11 @@ from tilewright.errors import ArtifactError, InputError, RunError
 from tilewright.runtime import abi
 from tilewright.runtime.artifact import Artifact, decode, write_artifact
 from tilewright.runtime.bridge import UNFIT, shared_bridge
+from tilewright.runtime.cpu import cpu_features
 from tilewright.runtime.frame import Frame, Words
-from tilewright.runtime.host import choose_threads, cpu_features
+from tilewright.runtime.host import choose_threads
 from tilewright.runtime.inputs import Inputs, conform, explain_shapes, in_order
-from tilewright.runtime.loader import LLVM_LOCK, Library, load_object
+from tilewright.runtime.loader import Library, load_object
 from tilewright.runtime.memory import Array
 from tilewright.runtime.signature import TensorSpec
 
@@ -33,7 +34,7 @@ class Model:
         self._weights = artifact.weight_arrays() if weights is None else list(weights)
         self._table = Words([weight.ctypes.data for weight in self._weights])
         self._names = [spec.name for spec in artifact.inputs]
-        self._library: Library | None = None
+        self._loaded: list[Library] = []
         self.threads = threads
 
     @property
@@ -118,7 +119,7 @@ class Model:
     def with_weights(self, weights: Sequence[Array], threads: int | None = None) -> "Model":
         """A model that shares this one's code, and reads these contiguous arrays in place."""
         model = Model(self.artifact, threads, weights)
-        model._library = self.link()
+        model._loaded = [self.link()]
         return model
 
     def specialize(self, inputs: Sequence[Any]) -> "Model":
@@ -127,15 +128,15 @@ class Model:
 
     def link(self) -> Library:
         """Load the code, which the first call otherwise does."""
-        with LLVM_LOCK:
-            if self._library is None:
-                require_runnable(self.artifact)
-                self._library = load_object(self.artifact.code, [abi.RUN])
-            return self._library
+        if not self._loaded:
+            require_runnable(self.artifact)
+            self._loaded.append(load_object(self.artifact.code, [abi.RUN]))
+        # Of two threads that race to load it, both take the first.
+        return self._loaded[0]
 
     def new_frame(self) -> Frame:
-        entry = self.link()[abi.RUN]
-        return Frame(shared_bridge(), entry, self.artifact, self._table, self._threads)
+        entry, bridge = self.link()[abi.RUN], shared_bridge(self.artifact.runtime)
+        return Frame(bridge, entry, self.artifact, self._table, self._threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (b"".join(self.artifact.encode()), self._chosen_threads)

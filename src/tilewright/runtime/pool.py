@@ -1,7 +1,7 @@
 """The thread pool, as LLVM text. It implements the `parallel` function of `abi`."""
 
 import platform
-from importlib import resources
+from pathlib import Path
 from string import Template
 
 from tilewright.runtime import abi
@@ -22,7 +22,7 @@ _RELAX = {
 
 def pool_ir(machine: str | None = None) -> str:
     """`machine` is the first part of a triple, by default this process's."""
-    text = resources.files(__package__).joinpath("pool.ll").read_text()
+    text = Path(__file__).with_suffix(".ll").read_text()
     return Template(text).substitute(
         parallel=PARALLEL,
         budget=BUDGET,
