@@ -41,6 +41,7 @@ from tilewright.transforms.reciprocals import use_reciprocals
 from tilewright.transforms.reshapes import propagate_reshapes
 from tilewright.transforms.scaled_integers import scale_to_integers
 from tilewright.transforms.scales import fold_scales
+from tilewright.transforms.sibling_contractions import merge_sibling_contractions
 from tilewright.transforms.sibling_reductions import merge_sibling_reductions
 from tilewright.transforms.split_reduction import split_reduction
 from tilewright.transforms.tile_reduction import tile_reduction
@@ -102,10 +103,11 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
         ("cse", lambda m, _: cse(m)),
     ],
     "restructure": [
+        ("merge-siblings", lambda m, _: merge_sibling_contractions(m)),
         ("narrow-weights", _absorb_narrow_weights),
         ("use-reciprocals", lambda m, _: use_reciprocals(m)),
         ("fuse", lambda m, _: fuse_elementwise(m, reductions_only=True)),
-        ("fuse", lambda m, _: merge_sibling_reductions(m)),
+        ("merge-siblings", lambda m, _: merge_sibling_reductions(m)),
         ("split-reduction", lambda m, o: split_reduction(m, split_ratio, o.remarks)),
         ("winograd", lambda m, o: winograd(m, partial(winograd_tile, o.target), o.remarks)),
         ("scale-to-integers", _scale_to_integers),
@@ -141,7 +143,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
 OPTIONAL = frozenset(
     "canonicalize fold-unit-dims propagate-reshapes fold-scales cse split-reduction set-encoding "
     "propagate-layout hoist-prepare use-reciprocals fuse tile-reduction winograd "
-    "narrow-weights".split()
+    "narrow-weights merge-siblings".split()
 )
 """What can be disabled. The program is correct without these, only slower."""
 

@@ -6,15 +6,15 @@ after:   low, high = min, max of x[i]
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from functools import partial
 
 from tilewright.ir.builder import Builder
-from tilewright.ir.clone import clone, inline
+from tilewright.ir.clone import inline
 from tilewright.ir.core import Block, Module, Op, Value
-from tilewright.ir.rewrite import prune
 from tilewright.ir.scalar import Constant
 from tilewright.ir.tensor import Fill, Generic
 from tilewright.transforms.combiner import find_combiner
+from tilewright.transforms.fuse.regroup import Plan, Users, regroup
 from tilewright.transforms.work import reuses_operands
 
 MOST_RESULTS = 4
@@ -22,8 +22,7 @@ MOST_RESULTS = 4
 
 
 def merge_sibling_reductions(module: Module) -> Module:
-    functions = tuple(f.with_body(_merge(f.body)) for f in module.functions)
-    return replace(module, functions=functions)
+    return regroup(module, _plan)
 
 
 def _key(op: Op) -> Hashable:
@@ -38,27 +37,19 @@ def _key(op: Op) -> Hashable:
     return None
 
 
-def _merge(block: Block) -> Block:
+def _plan(block: Block, _: Users) -> Plan:
     alike: dict[Hashable, list[Generic]] = defaultdict(list)
     for op in block.ops:
         if isinstance(op, Generic) and (key := _key(op)):
             alike[key].append(op)
-    groups = {ops[0]: ops[:MOST_RESULTS] for ops in alike.values() if len(ops) > 1}
-    if not groups:
-        return block
-    b = Builder()
-    values: dict[Value, Value] = {}
-    for op in block.ops:
-        if isinstance(op, Generic) and op in groups:
-            results = _as_one(b, groups[op], [values.get(v, v) for v in op.inputs])
-            values.update(zip((member.result for member in groups[op]), results, strict=True))
-        elif not any(result in values for result in op.results):
-            b.append(clone(op, values))
-    return prune(b.finish(block.arguments, (values.get(v, v) for v in block.results)))
+    groups = [ops[:MOST_RESULTS] for ops in alike.values() if len(ops) > 1]
+    plan: Plan = {op: None for ops in groups for op in ops}
+    return {**plan, **{ops[0]: partial(_emit, ops) for ops in groups}}
 
 
-def _as_one(b: Builder, ops: Sequence[Generic], inputs: Sequence[Value]) -> Sequence[Value]:
+def _emit(ops: Sequence[Generic], b: Builder, values: dict[Value, Value]) -> None:
     first = ops[0]
+    inputs = [values.get(v, v) for v in first.inputs]
     b.origin = tuple(dict.fromkeys(location for op in ops for location in op.origin))
     inits = []
     for op in ops:
@@ -72,4 +63,5 @@ def _as_one(b: Builder, ops: Sequence[Generic], inputs: Sequence[Value]) -> Sequ
         return [inline(b, op.body, [*elements, x])[0] for op, x in zip(ops, totals, strict=True)]
 
     reads = list(zip(inputs, first.input_maps, strict=True))
-    return b.generic(reads, [(init, first.result_maps[0]) for init in inits], body, first.extents)
+    results = b.generic(reads, [(x, first.result_maps[0]) for x in inits], body, first.extents)
+    values.update(zip((op.result for op in ops), results, strict=True))

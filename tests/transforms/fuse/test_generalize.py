@@ -14,6 +14,11 @@ MOVES = {
     "pad": lambda b, x: b.pad(x, b.constant(7, F32), [1, 0], [N, 2]),
     "concat": lambda b, x: b.concat([x, b.fill([N, 0], b.constant(1, F32)), x], 1),
     "pack": lambda b, x: b.pack(x, LAYOUT, b.constant(7, F32)),
+    "pack of a slice": lambda b, x: b.pack(b.slice(x, [0, 1], [N, 3]), LAYOUT, b.constant(7, F32)),
+    "pack of rows": lambda b, x: b.pack(
+        b.slice(x, [0, 1], [N, 4]), Layout((0,), (4,), (0, 1)), b.constant(7, F32)
+    ),
+    "large border": lambda b, x: b.pad(x, b.constant(7, F32), [50_000, 0], [1, 0]),
     "unpack": lambda b, x: b.unpack(b.pack(x, LAYOUT), LAYOUT, x.shape),
     "split axis": lambda b, x: apply(b, "negf", b.reshape(apply(b, "exp", x), [N, 2, 1, 3])),
 }

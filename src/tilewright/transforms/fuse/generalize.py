@@ -15,7 +15,7 @@ from tilewright.ir.clone import clone
 from tilewright.ir.core import Module, Op, Value
 from tilewright.ir.dims import Dim
 from tilewright.ir.kernel import Kernel
-from tilewright.ir.maps import LOOPS, Map, identity
+from tilewright.ir.maps import LOOPS, Map, compose, identity
 from tilewright.ir.rewrite import Rewrite, Rewriter, rewrite
 from tilewright.ir.scalar import Constant
 from tilewright.ir.tensor import (
@@ -33,7 +33,10 @@ from tilewright.ir.tensor import (
     UnsetEncoding,
 )
 from tilewright.transforms.layout.packing import padded_axes, within
+from tilewright.transforms.work import estimate
 
+_SMALL_BORDER = 1 << 18
+"""Up to this many elements, one thread fills a border sooner than several kernels would."""
 PACKS = ("tilewright.packs", "unit")
 """Marks a copy that is made for its layout, which would be lost if a contraction absorbed it."""
 
@@ -133,25 +136,31 @@ def _masked_pad(b: Builder, op: Pad) -> Value:
 
 
 def _border(b: Builder, op: Pad) -> Value:
-    """One kernel that fills the padding and leaves the middle undefined."""
+    """Fills the padding and leaves the middle undefined. A small border takes just one kernel."""
     source, scalar = op.operands
-    inner = Builder(op.origin)
-    argument = Value(scalar.type)
-    result = inner.empty(op.result.shape, scalar.element)
-    offsets: list[Dim] = [0] * len(op.low)
-    sizes = list(op.result.shape)
-    stages = 0
-    for axis, (low, size, high) in enumerate(zip(op.low, source.shape, op.high, strict=True)):
-        for offsets[axis], sizes[axis] in ((0, low), (low + size, high)):
-            if sizes[axis] != 0:
-                result = inner.insert(_splat(inner, sizes, argument), result, offsets)
-                stages += 1
-        offsets[axis], sizes[axis] = low, size
+    if estimate(op.result.tensor.size - source.tensor.size) > _SMALL_BORDER:
+        return _fill_sides(b, op, scalar)
+    inner, argument = Builder(op.origin), Value(scalar.type)
+    result = _fill_sides(inner, op, argument)
+    stages = sum(isinstance(side, Generic) for side in inner.ops)
     if not stages:
         return b.empty(op.result.shape, scalar.element)
-    return b.value(
-        Kernel, [scalar], result.type, inner.finish([argument], [result]), ((),) * stages
-    )
+    body = inner.finish([argument], [result])
+    return b.value(Kernel, [scalar], result.type, body, ((),) * stages)
+
+
+def _fill_sides(b: Builder, op: Pad, scalar: Value) -> Value:
+    result = b.empty(op.result.shape, scalar.element)
+    offsets: list[Dim] = [0] * len(op.low)
+    sizes = list(op.result.shape)
+    for axis, (low, size, high) in enumerate(
+        zip(op.low, op.operands[0].shape, op.high, strict=True)
+    ):
+        for offsets[axis], sizes[axis] in ((0, low), (low + size, high)):
+            if sizes[axis] != 0:
+                result = b.insert(_splat(b, sizes, scalar), result, offsets)
+        offsets[axis], sizes[axis] = low, size
+    return result
 
 
 def _pack(b: Builder, op: Pack) -> Value:
@@ -161,21 +170,34 @@ def _pack(b: Builder, op: Pack) -> Value:
         indices[axis] = indices[axis] * tile + LOOPS[len(indices) + position]
     partial = padded_axes(source.shape, layout)
 
+    whole, at = _before_slice(source, tuple(indices))
+
     def padded(body: Builder, table: Value, padding: Value) -> Value:
-        if len(indices) - 1 in partial:
-            return body.extract(table, indices, padding)
+        masked = len(indices) - 1 in partial
+        if masked and whole is source:
+            return body.extract(table, at, padding)
         # Rows past the end are read from the last one, unmasked, so that rows can load whole.
         inside = within(body, [(indices[axis], source.shape[axis]) for axis in partial])
-        return body.select(inside, body.extract(table, indices), padding)
+        return body.select(inside, body.extract(table, at, padding if masked else None), padding)
 
     if partial:
         padding = op.operands[1] if len(op.operands) > 1 else b.constant(0, source.element)
-        b.compute(op.result.shape, [(source, None), (padding, ())], padded)
+        b.compute(op.result.shape, [(whole, None), (padding, ())], padded)
     else:
         _copy(b, source, op.result.shape, tuple(indices))
     copy = b.ops.pop()
     assert isinstance(copy, Generic)
     return b.append(replace(copy, attributes=(PACKS,)))[0]
+
+
+def _before_slice(value: Value, indices: Map) -> tuple[Value, Map]:
+    """Read the source of a plain copy in its place. Fusion does that only through maps."""
+    match value.op:
+        case Generic(operands=(source, _), maps=(tuple(read), written), body=body) as copy:
+            plain = written == identity(len(copy.extents)) and not copy.attributes
+            if plain and read and body.results == body.arguments[:1]:
+                return source, compose(read, indices)
+    return value, indices
 
 
 def _packed_indices(layout: Layout) -> Map:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from tilewright.ir.builder import Builder
 from tilewright.ir.clone import used_values
-from tilewright.ir.core import Block, Module, Op, Value
+from tilewright.ir.core import Block, Function, Module, Op, Value
 from tilewright.ir.rewrite import prune
 
 Emitter: TypeAlias = Callable[[Builder, dict[Value, Value]], None]
@@ -19,6 +19,8 @@ Users: TypeAlias = Mapping[Value, list[Op | None]]
 
 
 def regroup(module: Module, planner: Callable[[Block, Users], Plan]) -> Module:
+    """The module itself, if there was nothing to do."""
+
     def visit(block: Block, values: dict[Value, Value]) -> Block:
         plan = planner(block, _users(block))
         builder = Builder()
@@ -27,13 +29,20 @@ def regroup(module: Module, planner: Callable[[Block, Users], Plan]) -> Module:
                 changes: dict[str, Any] = {"operands": tuple(values.get(v, v) for v in op.operands)}
                 if not op.isolated:
                     changes |= {name: visit(getattr(op, name), values) for name in op.region_names}
+                if all(new == getattr(op, name) for name, new in changes.items()):
+                    builder.append(op)
+                    continue
                 values.update(zip(op.results, builder.append(replace(op, **changes)), strict=True))
             elif emitter := plan[op]:
                 builder.origin = op.origin
                 emitter(builder, values)
-        return builder.finish(block.arguments, (values.get(v, v) for v in block.results))
+        new = builder.finish(block.arguments, (values.get(v, v) for v in block.results))
+        return block if (new.ops, new.results) == (block.ops, block.results) else new
 
-    functions = (f.with_body(prune(visit(f.body, {}))) for f in module.functions)
+    bodies = [prune(visit(f.body, {})) for f in module.functions]
+    if bodies == [f.body for f in module.functions]:
+        return module
+    functions = map(Function.with_body, module.functions, bodies)
     return replace(module, functions=tuple(functions))
 
 
