@@ -86,4 +86,5 @@ def _draw_stage(rng, nests, position):
         prefetch=rng.choice(mapped) if prefetches else None,
         epilogue=epilogue,
         streaming=rng.random() < 0.3,
+        staged=rng.choice([0, 0, 0, 1, 3]),
     )

@@ -150,7 +150,8 @@ class _Nest:
             indices = compose(indices, point)
             self.storage.write(inner, value, result, indices, self.at, self.plan.streaming)
         body = prune(inner.finish((), ()))
-        b.emit(Parallel, (), (), self._loops(False), self.plan.depth, self.plan.panel, body)
+        plan = self.plan
+        b.emit(Parallel, (), (), self._loops(False), plan.depth, plan.panel, body, plan.staged)
 
     def _loops(self, reduction: bool) -> tuple[Loop, ...]:
         return tuple(loop for axis, loop in self.loops.items() if axis.reduction == reduction)
@@ -214,10 +215,11 @@ class _Nest:
         for loop in self._loops(False)[plan.panel :]:
             tiles = dims.ceildiv(loop.limit, loop.step)
             rows, row = rows * tiles, row * tiles + loop.index // loop.step
-        share = dims.minimum(dims.ceildiv(columns.step, rows), CACHE_LINE // buffer.element.bytes)
-        ahead = (
-            dims.substitute(offset, corner) + steps * columns.step + (row * steps + step) * share
-        )
+        # An element of a panel may hold several columns.
+        pitch = dims.coefficient(offset, (first, *others)[-1].index)
+        width = pitch if isinstance(pitch, int) and 0 < pitch < columns.step else columns.step
+        share = dims.minimum(dims.ceildiv(width, rows), CACHE_LINE // buffer.element.bytes)
+        ahead = dims.substitute(offset, corner) + steps * width + (row * steps + step) * share
         b.emit(Prefetch, [buffer], (), ahead, 2)
 
 

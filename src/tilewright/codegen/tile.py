@@ -9,11 +9,13 @@ A tail gets smaller tiles of its own, so no work is spent on padding.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from tilewright.codegen.stages import linearize
+from tilewright.codegen.staging import stage_panel
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
-from tilewright.ir.clone import clone, inline
+from tilewright.ir.clone import clone, clone_block, inline
 from tilewright.ir.core import Block, Module, Op, Value
 from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.memory import Alloc, Load, Store
@@ -21,15 +23,28 @@ from tilewright.ir.nest import Masked, Parallel, Piece, Reduce, Tile
 from tilewright.ir.rewrite import Rewrite, Rewriter, rewrite
 from tilewright.ir.types import BufferType
 
+_Nest = TypeVar("_Nest", Parallel, Reduce)
+
 
 def tile(module: Module) -> Module:
     def rule(b: Rewriter, op: Op) -> Rewrite:
         if not isinstance(op, Parallel):
             return None
-        _Tiler(b, op).nest(b, op.body, [])
-        return ()
+        rows = dims.product(loop.extent for loop in op.loops[op.panel :])
+        if not op.staged or dims.at_most(op.staged, rows):
+            return _tile_nest(b, op)
+        few = [replace(x, extent=dims.minimum(x.extent, op.staged - 1)) for x in op.loops]
+        direct = replace(op, loops=(*op.loops[: op.panel], *few[op.panel :]), staged=0)
+        many = b.compare("sge", b.dim(rows), op.staged)
+        return b.branch(many, partial(_tile_nest, op=op), partial(_tile_nest, op=direct))
 
     return rewrite(module, rule)
+
+
+def _tile_nest(b: Builder, op: Parallel) -> Sequence[Value]:
+    op, fill = stage_panel(b, op) if op.staged else (op, None)
+    _Tiler(b, op, fill).nest(b, op.body, [])
+    return ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +57,8 @@ class _Place:
 
 
 class _Tiler:
-    def __init__(self, b: Builder, op: Parallel) -> None:
-        self.op = op
+    def __init__(self, b: Builder, op: Parallel, fill: Parallel | None = None) -> None:
+        self.op, self.fill = op, fill
         self.reduce = next((inner for inner in op.body.ops if isinstance(inner, Reduce)), None)
         reductions = self.reduce.loops if self.reduce else ()
         self.lanes = max((loop.lanes for loop in (*op.loops, *reductions)), default=1)
@@ -55,12 +70,17 @@ class _Tiler:
 
     def nest(self, b: Builder, body: Block, places: Sequence[_Place]) -> None:
         level = len(places)
+        if self.fill and level == self.op.panel and not self.partials:
+            _Tiler(b, self.fill).nest(b, self.fill.body, places)
         if self.partials and level == self.op.panel and body is self.op.body:
             assert self.reduce is not None
             # An empty reduction still takes one pass, which writes the initial values.
             passes = dims.maximum(dims.ceildiv(self.reduce.loops[0].extent, self.op.depth), 1)
 
             def one_pass(inner: Builder, index: Dim, _: Sequence[Value]) -> Sequence[Value]:
+                if self.fill:
+                    fill = self._one_pass(self.fill, level, index)
+                    _Tiler(inner, fill).nest(inner, fill.body, places)
                 self.nest(inner, self._pass_body(index, passes), places)
                 return ()
 
@@ -115,21 +135,25 @@ class _Tiler:
     def _partial_shape(self) -> list[Dim]:
         return [size for _, size, _ in self._partial_loops()]
 
-    def _pass_body(self, index: Dim, passes: Dim) -> Block:
-        """The body for one pass: sum a block, add the passes before, and finish or put aside."""
-        reduce, depth = self.reduce, self.op.depth
-        assert reduce is not None
-        first, *others = reduce.loops
+    def _one_pass(self, op: _Nest, level: int, index: Dim) -> _Nest:
+        """`op`, with its loop at `level` cut down to one pass."""
+        first, depth = op.loops[level], self.op.depth
         exact = first.extent % depth == 0 and dims.at_most(1, first.extent)
         size = depth if exact else dims.minimum(depth, first.extent - index * depth)
         step = Symbol("k", 0, depth - 1)
         tail = first.tail if depth % first.step == 0 else None
         loop = replace(first, index=step, extent=size, tail=tail)
+        block = clone_block(op.body, {}, {first.index: index * depth + step})
+        return replace(op, loops=(*op.loops[:level], loop, *op.loops[level + 1 :]), body=block)
+
+    def _pass_body(self, index: Dim, passes: Dim) -> Block:
+        """The body for one pass: sum a block, add the passes before, and finish or put aside."""
+        reduce = self.reduce
+        assert reduce is not None
         offset = linearize([i for i, _, _ in self._partial_loops()], self._partial_shape())
         b = Builder(reduce.origin)
         starts = tuple(map(b.constant, reduce.identities, reduce.types))
-        block = clone(reduce, {}, {first.index: index * depth + step}).body
-        sums = b.append(replace(reduce, operands=starts, loops=(loop, *others), body=block))
+        sums = b.append(replace(self._one_pass(reduce, 0, index), operands=starts))
 
         def add_earlier(inner: Builder) -> Sequence[Value]:
             earlier = [inner.value(Load, [p], p.element, offset) for p in self.partials]

@@ -33,6 +33,7 @@ class Choice:
     prefetch: int | None = None
     epilogue: bool = False
     streaming: bool = False
+    staged: int = 0
 
     def step(self, axis: Axis) -> int:
         return self.unroll.get(axis, 1) * (self.lanes if axis == self.vector else 1)
@@ -55,6 +56,7 @@ class Choice:
             prefetch=self.prefetch,
             epilogue=self.epilogue,
             streaming=self.streaming,
+            staged=self.staged,
         )
 
 

@@ -14,6 +14,7 @@ from tilewright.cost.choice import (
 from tilewright.cost.layouts import spare_registers
 from tilewright.cost.registers import register_tile
 from tilewright.cost.traffic import distance
+from tilewright.ir import dims
 from tilewright.targets import CACHE_LINE, Target
 from tilewright.transforms.work import estimate, volume
 
@@ -32,8 +33,12 @@ def tile_contraction(choice: Choice, nests: Nests, reads: Sequence[Access], targ
         return False
     choice.rows = max(reversed(free), key=lambda x: min(estimate(x.extent), 6), default=None)
     if broadcast:
-        _tile_product(choice, period, target)
-        _block_for_cache(choice, nests, vectors[0], free, target)
+        _tile_product(choice, period, spare_registers(op, target), target)
+        panels = max(vectors, key=lambda access: volume(access.value.shape))
+        narrow = op.result.element.is_float and panels.value.element.bits < op.result.element.bits
+        if narrow and period and panels.value in nests.kernel.body.arguments:
+            _widen_once(choice, free, period, target)
+        _block_for_cache(choice, nests, panels, free, target)
     else:
         _slide_window(choice, vectors, target)
     return True
@@ -57,15 +62,13 @@ def _slide_window(choice: Choice, vectors: Sequence[Access], target: Target) -> 
     choice.rows = None
 
 
-def _tile_product(choice: Choice, period: int, target: Target) -> None:
+def _tile_product(choice: Choice, period: int, spare: int, target: Target) -> None:
     """Each row broadcasts an element to all vectors. `period` is the width of their panels."""
-    columns, op, last = choice.vector, choice.stage.op, choice.reductions[-1]
+    columns, last = choice.vector, choice.reductions[-1]
     assert columns is not None
     height = 1 if choice.rows is None else choice.rows.extent
     width = period // choice.lanes if period % choice.lanes == 0 else 0
-    height, width = register_tile(
-        height, choice.steps(columns), target, spare_registers(op, target), width
-    )
+    height, width = register_tile(height, choice.steps(columns), target, spare, width)
     choice.unroll[columns] = width
     if choice.rows is not None:
         choice.unroll[choice.rows] = height
@@ -75,11 +78,25 @@ def _tile_product(choice: Choice, period: int, target: Target) -> None:
         height * width
     )
     choice.unroll[last] = even_share(last.extent, 3 if last.extent == 3 else count)
-    if spare_registers(op, target) > 2 and 2 * height * width > chains:
+    if spare > 2 and 2 * height * width > chains:
         # LLVM interleaves unrolled steps, whose temporaries would then spill.
         choice.unroll[last] = 1
     if choice.stage.combiner is not None and 2 * height * width <= chains:
         choice.parts = min(chains // (height * width), choice.unroll[last])
+
+
+def _widen_once(choice: Choice, rows: Sequence[Axis], period: int, target: Target) -> None:
+    """Narrow panels are widened in registers for one tile of rows, and into scratch for more."""
+    columns, last = choice.vector, choice.reductions[-1]
+    assert columns is not None
+    height = dims.product(axis.extent for axis in rows)
+    if choice.rows is not None and not dims.at_most(height, choice.unroll[choice.rows]):
+        _tile_product(choice, period, 1, target)
+        choice.staged = 1 if isinstance(height, int) else choice.unroll[choice.rows]
+    if choice.stage.combiner is not None and (choice.rows is None or choice.staged > 1):
+        # One row takes two cycles or more a vector, and its scales need the other registers.
+        chains = target.fma_latency // choice.unroll[columns]
+        choice.parts = max(min(chains, choice.unroll[last]), 1)
 
 
 def _block_for_cache(
@@ -89,6 +106,8 @@ def _block_for_cache(
     columns, (first, *others) = choice.vector, choice.reductions
     assert columns is not None
     element = panels.value.element.bytes * choice.stage.word
+    if choice.staged:
+        element = choice.stage.op.result.element.bytes
     step_bytes = volume(axis.extent for axis in others) * choice.step(columns) * element
     whole = (
         step_bytes * estimate(first.extent) * -(-estimate(columns.extent) // choice.step(columns))
@@ -104,7 +123,7 @@ def _block_for_cache(
         if choice.depth:
             choice.panel -= len(rows)
             return
-    if whole <= target.l2 // 4 and height * 4 >= estimate(columns.extent):
+    if whole <= target.l2 // 4 and height * 4 >= estimate(columns.extent) and not choice.staged:
         choice.parallel.sort(key=lambda axis: (axis == columns, axis in rows))
     else:
         choice.parallel.sort(key=lambda axis: (axis in rows, axis == columns))

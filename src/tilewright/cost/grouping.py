@@ -103,4 +103,5 @@ def _shares_a_batch(group: Group, stage: Generic) -> bool:
 
 def _resident_bytes(group: Group, stage: Generic) -> int:
     """The size of a contraction's smaller operand, which every workgroup reads again."""
-    return min(estimate(v.tensor.size) * v.element.bytes for v in stage.inputs if v.shape)
+    sizes = sorted(estimate(v.tensor.size) * v.element.bytes for v in stage.inputs if v.shape)
+    return sizes[-2:][0]  # Any others are scales.

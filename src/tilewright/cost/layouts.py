@@ -6,7 +6,7 @@ their activations with channels last, which makes each of them a matmul over pix
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.codegen.dots import has_vnni
 from tilewright.codegen.stages import dot_width
@@ -34,6 +34,8 @@ class LayoutPolicy:
     """Whether the program has convolutions, so that its 1x1 ones should follow their layout."""
     single: bool
     """Whether it has just one contraction, which would bear the whole cost of a new layout."""
+    widths: tuple[int, ...] = ()
+    """How many vectors wide a panel may be, if not any number."""
 
     @staticmethod
     def of(module: Module, target: Target) -> "LayoutPolicy":
@@ -86,7 +88,8 @@ class LayoutPolicy:
 
     def storage(self, op: Generic) -> Storage | None:
         """The same for weights that are widened inside the contraction."""
-        layouts = self(op)
+        # At these widths 4-bit fields fill a word, and the scales fit the registers.
+        layouts = replace(self, widths=(1, 2, 4) if self.target.registers > 16 else (1, 2))(op)
         return Storage(layouts, self.target.lanes(op.result.element)) if layouts else None
 
     def _panel_side(self, op: Generic, contraction: Contraction, maps: Sequence[Map]) -> int:
@@ -118,6 +121,7 @@ class LayoutPolicy:
         height = dims.product(op.extents[loop] for loop in rows)
         vectors = dims.ceildiv(op.extents[column], lanes)
         _, width = register_tile(height, vectors, self.target, spare_registers(op, self.target))
+        width = max((allowed for allowed in self.widths if allowed <= width), default=width)
         if not is_weight(value):
             contiguous = axes[0] == len(indices) - 1 and dot_width(op) == 1
             depth = dims.product(op.extents[k] for k in op.reductions)

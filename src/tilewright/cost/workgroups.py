@@ -70,7 +70,7 @@ def _strip(
     nests: Nests, running: Sequence[Choice], main: Choice, order: Sequence[Axis], target: Target
 ) -> int:
     """As many rows as keep what passes between the stages in the first-level cache, or 0."""
-    if not order or any(choice.rows and choice.vector in nests.shared for choice in running):
+    if not order or any(c.staged or (c.rows and c.vector in nests.shared) for c in running):
         return 0
     sizes = {axis: _granule(axis, running, main) for axis in order}
     _, scratch = _footprint(nests, running, order[-1], sizes)
@@ -169,7 +169,7 @@ def _least(axis: Axis, nests: Nests, running: Sequence[Choice], main: Choice) ->
     others = volume(dims.ceildiv(x.extent, main.step(x)) for x in nests.shared if x != axis)
     least = 1
     if any(choice.rows == axis for choice in running):
-        blocked = any(choice.depth and choice.rows == axis for choice in running)
+        blocked = any((c.depth or c.staged) and c.rows == axis for c in running)
         least = 4 * ROWS if blocked else ROWS
     if any(axis not in choice.stage.axes for choice in running):
         least = 10 * ROWS if isinstance(axis.extent, int) else 4 * ROWS

@@ -43,6 +43,9 @@ class StageSchedule:
     `may_take_epilogue` allows it. That stage's own schedule is then not used."""
     streaming: bool = False
     """Whether the results go past the caches, where whole vectors are known to be aligned."""
+    staged: int = 0
+    """From how many rows on, what they share is computed once into scratch; 0 for never. The rows
+    are the points of the parallel loops from number `panel` on."""
 
 
 @dataclass(frozen=True, slots=True)

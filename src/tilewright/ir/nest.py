@@ -58,12 +58,14 @@ class Parallel(Op):
 
     With a `depth`, the body's `Reduce` takes that many steps of its first loop at a time, and
     does so for all points of the loops from number `panel` on before it takes the next.
+    `staged` is the schedule's.
     """
 
     loops: tuple[Loop, ...]
     depth: int
     panel: int
     body: Block
+    staged: int = 0
 
     region_names = ("body",)
     has_effects = True

@@ -16,10 +16,11 @@ from tilewright.frontends.library.creation import from_dims, full
 from tilewright.frontends.library.dtypes import FLOAT32, INT32, DType
 from tilewright.frontends.library.elementwise import bitcast, minimum, roundeven
 from tilewright.frontends.library.reductions import reduce
-from tilewright.frontends.library.tensor import Tensor, elementwise, where
+from tilewright.frontends.library.tensor import Tensor, compute, conform, elementwise, where
 from tilewright.frontends.library.windows import Window, convolution
 from tilewright.ir import dims
 from tilewright.ir.dims import Dim
+from tilewright.ir.maps import identity
 
 _ROUNDER = 1.5 * 2**23
 """Adding this rounds an f32 to even, and leaves that integer in its low bits."""
@@ -31,7 +32,7 @@ class Quantized:
 
     values: Tensor
     scale: Tensor
-    zero: Tensor | None
+    zero: Tensor | None = None
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Quantized:
         zero = None if self.zero is None else function(self.zero)
@@ -44,11 +45,28 @@ class Quantized:
 
     def dequantize(self, dtype: DType = FLOAT32) -> Tensor:
         def body(value: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-            number = value.astype(INT32)
-            number = number if zero is None else number - zero.astype(INT32)
+            exact = INT32 if value.dtype.itemsize > 2 else FLOAT32
+            number = value.astype(exact)
+            number = number if zero is None else number - zero.astype(exact)
             return (number.astype(FLOAT32) * scale.astype(FLOAT32)).astype(dtype)
 
         return elementwise(body, self.values, self.scale, self.zero)
+
+    def in_blocks(self, axis: int, size: int, function: Callable[[Quantized], Tensor]) -> Tensor:
+        """An elementwise function, where each run of `size` along `axis` has its own scale."""
+        x = self.values
+        count = dims.ceildiv(x.shape[axis], size)
+        shape = movement.replaced(x.shape, axis, count)
+        given = (part for part in (self.scale, self.zero) if part is not None)
+        parts = [conform(part, shape, "the counts of blocks") for part in given]
+        if count * size == x.shape[axis]:
+            blocks = x.reshape(movement.replaced(x.shape, axis, count, size))
+            parts = [movement.unsqueeze(part, [axis + 1]) for part in parts]
+            return function(Quantized(blocks, *parts)).reshape(x.shape)
+        loops = identity(x.rank)
+        block = tuple(movement.replaced(loops, axis, loops[axis] // size))
+        inputs = [(x, loops), *((part, block) for part in parts)]
+        return compute(x.builder, x.shape, inputs, lambda _, *each: function(Quantized(*each)))
 
 
 def saturate(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
@@ -154,13 +172,3 @@ def scaled_convolution(
         sums = sums + movement.along(bias, 1, sums.rank)
     scale = x.scale.astype(FLOAT32) * movement.along(weights.scale.astype(FLOAT32), 1, sums.rank)
     return sums.astype(FLOAT32) * scale
-
-
-def blocked_matmul(x: Tensor, fields: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
-    """`x` times weights of columns x blocks x size. Scales and zero points are columns x blocks."""
-
-    def body(field: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-        return (field.astype(x.dtype) - zero.astype(x.dtype)) * scale.astype(x.dtype)
-
-    weights = elementwise(body, fields, *(movement.unsqueeze(y, [-1]) for y in (scales, zeros)))
-    return matmul(x, movement.merge_axes(weights, 1, 3).transpose((1, 0)))

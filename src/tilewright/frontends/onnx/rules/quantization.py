@@ -1,5 +1,7 @@
 """Ops on quantized tensors."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tilewright.errors import ParseError
@@ -10,7 +12,6 @@ from tilewright.frontends.library.quantized import Quantized
 from tilewright.frontends.library.tensor import Tensor, conform, where
 from tilewright.frontends.onnx.node import Node, Rules
 from tilewright.frontends.onnx.rules.windows import windows_of
-from tilewright.ir import dims
 
 RULES = Rules()
 
@@ -53,53 +54,41 @@ def requantize(node: Node, x: Tensor, scale: int, like: Tensor) -> Tensor:
     return quantized.saturate(ratio, spread(zero, x, 1), zero.dtype)
 
 
-def blocked(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block: int) -> Quantized:
-    """`x` with one axis padded and split into blocks, each of which has its own scale."""
-    count = dims.ceildiv(x.shape[axis], block)
-    shape = movement.replaced(x.shape, axis, count)
-
-    def per_block(parameter: Tensor) -> Tensor:
-        return movement.unsqueeze(conform(parameter, shape, "the counts of blocks"), [axis + 1])
-
-    padded = movement.pad_axis(x, axis, 0, count * block - x.shape[axis])
-    blocks = padded.reshape(movement.replaced(x.shape, axis, count, block))
-    return Quantized(blocks, per_block(scale), None if zero is None else per_block(zero))
-
-
-def unblocked(blocks: Tensor, like: Tensor, axis: int) -> Tensor:
-    return movement.narrow(movement.merge_axes(blocks, axis, axis + 2), axis, 0, like.shape[axis])
-
-
-def _parts(node: Node) -> tuple[Quantized, int | None]:
-    """The first three inputs, and the axis that is split into blocks, if any."""
-    axis, block = node.get("axis", 1), node.get("block_size", 0)
-    if not block:
-        return operand(node, 0, 1, 2, axis), None
-    axis = node[0].axis(axis)
-    return blocked(node[0], node[1], zero_point(node, 2), axis, block), axis
+def _scaled(node: Node, function: Callable[[Quantized], Tensor]) -> Tensor:
+    """An elementwise function of what the first three inputs make up."""
+    axis, size = node.get("axis", 1), node.get("block_size", 0)
+    if size < 0:
+        raise ParseError(f"block_size must not be negative, but is {size}")
+    if not size:
+        return function(operand(node, 0, 1, 2, axis))
+    parts = Quantized(node[0], node[1], zero_point(node, 2))
+    return parts.in_blocks(node[0].axis(axis), size, function)
 
 
 @RULES.add("QuantizeLinear")
 def quantize_linear(node: Node) -> Tensor:
-    (parts, axis), zero = _parts(node), node.optional(2)
+    zero = node.optional(2)
     dtype = node.dtype("output_dtype", UINT8 if zero is None else zero.dtype)
     if is_float(dtype):
         raise ParseError(f"cannot quantize to {dtype}")
-    precision = node.dtype("precision", parts.scale.dtype if parts.scale.is_float else FLOAT32)
-    ratio = parts.values.astype(precision) / parts.scale.astype(precision)
-    result = quantized.saturate(ratio, parts.zero, dtype)
-    return result if axis is None else unblocked(result, node[0], axis)
+    precision = node.dtype("precision", node[1].dtype if node[1].is_float else FLOAT32)
+
+    def quantize(x: Quantized) -> Tensor:
+        ratio = x.values.astype(precision) / x.scale.astype(precision)
+        return quantized.saturate(ratio, x.zero, dtype)
+
+    return _scaled(node, quantize)
 
 
 @RULES.add("DequantizeLinear")
 def dequantize_linear(node: Node) -> Tensor:
-    parts, axis = _parts(node)
-    result = parts.dequantize(node.dtype("output_dtype", parts.scale.dtype))
-    if axis is not None:
-        return unblocked(result, node[0], axis)
-    if parts.values.value.element.bits == 8:
-        node.scope.context.dequantized[result.value] = parts
-    return result
+    def dequantize(x: Quantized) -> Tensor:
+        result = x.dequantize(node.dtype("output_dtype", x.scale.dtype))
+        if x.values.value.element.bits == 8 and not node.get("block_size", 0):
+            node.scope.context.dequantized[result.value] = x
+        return result
+
+    return _scaled(node, dequantize)
 
 
 def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

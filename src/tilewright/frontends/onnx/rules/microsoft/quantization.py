@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from tilewright.errors import ParseError
 from tilewright.frontends.library import creation, indexing, movement, quantized, reductions
-from tilewright.frontends.library.dtypes import FLOAT32, DType
+from tilewright.frontends.library.contractions import matmul
+from tilewright.frontends.library.dtypes import FLOAT32
 from tilewright.frontends.library.elementwise import leaky_relu, sigmoid
 from tilewright.frontends.library.quantized import Quantized
 from tilewright.frontends.library.tensor import Tensor, conform, elementwise
@@ -107,11 +109,19 @@ def _bits(node: Node) -> int:
     return node.choice("bits", {2: 2, 4: 4, 8: 8}, 4)
 
 
-def _unpacked(packed: Tensor, bits: int, dtype: DType = UINT8) -> Tensor:
+def _block_size(size: int) -> int:
+    if size < 1:
+        raise ParseError(f"block_size must be positive, but is {size}")
+    return size
+
+
+def _unpacked(packed: Tensor, bits: int) -> Tensor:
     """The fields of each byte along the last axis, lowest first."""
+    if bits == 8:
+        return packed
     shifts = creation.iota(packed.builder, (8 // bits,), 0, UINT8) * bits
     fields = elementwise(
-        lambda byte, shift: ((byte >> shift) & (2**bits - 1)).astype(dtype),
+        lambda byte, shift: ((byte >> shift) & (2**bits - 1)).astype(UINT4),
         movement.unsqueeze(packed, [-1]),
         shifts,
     )
@@ -121,7 +131,8 @@ def _unpacked(packed: Tensor, bits: int, dtype: DType = UINT8) -> Tensor:
 @RULES.add("MatMulNBits")
 def matmul_n_bits(node: Node) -> Tensor:
     node.refuse(4, weight_prepacked=0)
-    depth, columns, block = (node.attribute(name) for name in ("K", "N", "block_size"))
+    depth, columns = (node.attribute(name) for name in ("K", "N"))
+    block = _block_size(node.attribute("block_size"))
     bits, blocks = _bits(node), dims.ceildiv(depth, block)
     packed = movement.checked_reshape(node[1], (columns, blocks, block * bits // 8))
     scales = movement.checked_reshape(node[2], (columns, blocks))
@@ -134,8 +145,9 @@ def matmul_n_bits(node: Node) -> Tensor:
         zeros = movement.narrow(_unpacked(rows, bits), 1, 0, blocks)
     x = conform(node[0].widened(), (*node[0].shape[:-1], depth), "contracted sizes")
     x = movement.pad_axis(x, -1, 0, blocks * block - depth)
-    fields = packed if bits == 8 else _unpacked(packed, bits, UINT4)
-    result = quantized.blocked_matmul(x, fields, scales, zeros)
+    fields = movement.merge_axes(_unpacked(packed, bits), 1, 3)
+    weights = Quantized(fields, scales, zeros).in_blocks(1, block, Quantized.dequantize)
+    result = matmul(x, weights.transpose((1, 0)))
     return biased(result, node.optional(5)).astype(node[0].dtype)
 
 
@@ -143,19 +155,21 @@ def matmul_n_bits(node: Node) -> Tensor:
 def gather_block_quantized(node: Node) -> Tensor:
     data, scales, zeros = node[0], node[2], node.optional(3)
     axis, along = data.axis(node.get("gather_axis", 0)), data.axis(node.get("quantize_axis", 1))
-    if data.dtype == UINT8:
-        bits = _bits(node)
-        data = _unpacked(data, bits)
-        if zeros is None:
-            zeros = creation.full(node.builder, scales.shape, 2 ** (bits - 1), UINT8)
-        else:
-            zeros = movement.narrow(_unpacked(zeros, bits), -1, 0, scales.shape[-1])
+    size, bits = _block_size(node.get("block_size", 128)), _bits(node)
+    is_packed = data.dtype == UINT8
+    if is_packed and axis == data.rank - 1 and bits < 8:
+        raise ParseError("cannot gather along the axis whose elements share bytes")
     indices = indexing.checked_indices(node[1], data.shape[axis])
+    x = Quantized(data, scales, zeros)
     if axis != along:
         # Gathering first dequantizes only the rows that are used.
-        data, scales = (indexing.take(x, indices, axis) for x in (data, scales))
-        zeros = None if zeros is None else indexing.take(zeros, indices, axis)
+        x = x.map(lambda part: indexing.take(part, indices, axis))
+    if is_packed:
+        if x.zero is None:
+            zeros = creation.full_like(x.scale, 2 ** (bits - 1))
+        else:
+            zeros = movement.narrow(_unpacked(x.zero, bits), -1, 0, x.scale.shape[-1])
+        x = Quantized(_unpacked(x.values, bits), x.scale, zeros)
     split = along + (indices.rank - 1) * (along > axis)
-    parts = standard.blocked(data, scales, zeros, split, node.get("block_size", 128))
-    result = standard.unblocked(parts.dequantize(scales.dtype), data, split)
+    result = x.in_blocks(split, size, lambda part: part.dequantize(scales.dtype))
     return result if axis != along else indexing.take(result, indices, axis)
