@@ -3,32 +3,40 @@
 import argparse
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 from functools import partial
 from itertools import takewhile
 
-from tests.fuzz.cases import build, draw_case, shrink
-from tests.fuzz.checking import check
+from tests.fuzz.cases import LANGUAGES, check, draw_case, shrink
 from tests.fuzz.workers import Worker, outcomes
-from tilewright import mlir
 
 _PROGRESS_EVERY = 500
 
 
-def report(case, kind):
+def report(case, failure):
     with Worker(check) as worker:
-        case = shrink(case, lambda smaller: (worker.failure(smaller) or [None])[0] == kind)
-    module, runs, _ = build(case)
-    print(case, mlir.print_module(module), sep="\n")
-    print("input shapes:", *([x.shape for x in inputs] for inputs in runs))
+        case = shrink(case, lambda smaller: worker.outcome(smaller).failure == failure)
+    # A peer that has run in this process would not survive a fork.
+    with Worker(lambda case: [LANGUAGES[case.language].describe(case)]) as worker:
+        print(f"\n{case}", *worker.outcome(case).remarks, sep="\n")
     with Worker(partial(check, blame=True)) as worker:
-        print(*worker.failure(case) or ["It passes this time."], sep="\n")
+        print(worker.outcome(case).details or failure)
+
+
+def peer_crashes(case):
+    """Building a program runs the peer, and nothing of Tilewright's."""
+
+    def build(case):
+        LANGUAGES[case.language].build(case)
+
+    with Worker(build) as worker:
+        return case.language != "ir" and worker.outcome(case).crashed
 
 
 def hunt(cases, jobs):
     """The cases that fail, by kind of failure."""
-    start, done, failures = time.monotonic(), 0, defaultdict(list)
+    start, done, failures, remarks = time.monotonic(), 0, defaultdict(list), Counter()
 
     def summary():
         failed, seconds = sum(map(len, failures.values())), time.monotonic() - start
@@ -37,11 +45,16 @@ def hunt(cases, jobs):
     with ExitStack() as stack:
         workers = [stack.enter_context(Worker(check)) for _ in range(jobs)]
         for done, (case, found) in enumerate(outcomes(workers, cases), 1):
-            if found:
-                failures[found.kind].append(case)
-                print(f"seed {case.seed} fails: {found.kind}")
+            remarks.update(found.remarks)
+            if found.crashed and peer_crashes(case):
+                remarks[f"The peer crashes on a program in {case.language}"] += 1
+            elif found.failure:
+                failures[found.failure].append(case)
+                print(f"seed {case.seed} ({case.language}) fails: {found.failure}")
             if done % _PROGRESS_EVERY == 0:
                 print(summary())
+    for remark, count in remarks.most_common():
+        print(f"{remark} ({count})")
     print(f"In all: {summary()}")
     return failures
 
@@ -51,17 +64,19 @@ def main():
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=1, help="how many programs to run at once")
+    parser.add_argument("--only", choices=LANGUAGES, help="draw every program in this language")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--no-shrink", action="store_true", help="only list the failing seeds")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     deadline = time.monotonic() + options.seconds
     seeds = range(options.start, options.start + options.count)
-    cases = takewhile(lambda _: time.monotonic() < deadline, map(draw_case, seeds))
+    cases = (draw_case(seed, options.only) for seed in seeds)
+    cases = takewhile(lambda _: time.monotonic() < deadline, cases)
     failures = hunt(cases, options.jobs)
     if not options.no_shrink:
-        for kind, (first, *_) in failures.items():
-            report(first, kind)
+        for failure, (first, *_) in failures.items():
+            report(first, failure)
     return bool(failures)
 
 

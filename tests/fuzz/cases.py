@@ -2,49 +2,17 @@
 
 import random
 from dataclasses import dataclass, replace
-from functools import partial
 
-from tests.fuzz import computations, movements, oddities
-from tests.fuzz.draft import DoesNotFit, Draft
-from tilewright.ir.core import Function, Module, Port
-from tilewright.ir.rewrite import prune, rewrite
-from tilewright.ir.verifier import verify
+from tests.fuzz.ir import checking as ir
+from tests.fuzz.jax import checking as jax
+from tests.fuzz.onnx import checking as onnx
 from tilewright.pipeline import OPTIONAL
 
-_WEIGHTS = {
-    computations.source: 1,
-    computations.binary: 8,
-    computations.unary: 2,
-    computations.function: 2,
-    computations.convert: 2,
-    computations.select: 2,
-    computations.positional: 2,
-    computations.reduction: 5,
-    computations.arg_extreme: 1.5,
-    computations.contraction: 7,
-    computations.convolution: 3,
-    computations.pooling: 1.5,
-    computations.normalize: 2,
-    computations.gather: 1.5,
-    movements.transpose: 3,
-    movements.broadcast: 1.5,
-    movements.reshape: 4,
-    movements.slice_: 2,
-    movements.insert: 1,
-    movements.pad: 1,
-    movements.concat: 1.5,
-    movements.tiled: 1,
-    movements.order: 1,
-    movements.scan: 0.5,
-    movements.scatter: 0.5,
-    movements.data_dependent_size: 0.5,
-    movements.control_flow: 1,
-    oddities.two_results: 1.5,
-    oddities.spread: 1,
-    oddities.computed_indices: 1.5,
-    oddities.control_in_body: 1,
-}
-_STEPS = {step.__name__: step for step in _WEIGHTS}
+LANGUAGES = {"ir": ir, "onnx": onnx, "jax": jax}
+"""Each has weighted `STEPS`, and can `build`, `describe` and `check` a case."""
+_TURNS = (*["ir"] * 12, "onnx", "onnx", "jax")
+_MOST = {"ir": 10, "onnx": 8, "jax": 4}
+"""Steps in a program. XLA takes long to compile each."""
 _OFF = {"winograd": 0.6}
 """How often a pass is disabled, if not seldom."""
 _SHAKEN = {
@@ -63,6 +31,9 @@ class Case:
     seed: int
     steps: tuple[tuple[str, int], ...]
     largest: int = _LARGEST[-1]
+    language: str = "ir"
+    native: bool = True
+    """If not, the interpreter runs what the front end makes, which is much quicker."""
     target: str = "host"
     threads: int = 1
     disabled: tuple[str, ...] = ()
@@ -70,42 +41,29 @@ class Case:
     """Which decisions are drawn at random, and not taken from the cost model."""
 
 
-def draw_case(seed):
-    rng = random.Random(seed)
-    names = rng.choices(list(_STEPS), list(_WEIGHTS.values()), k=rng.randint(1, 10))
-    return Case(
+def draw_case(seed, language=None):
+    rng, language = random.Random(seed), language or _TURNS[seed % len(_TURNS)]
+    weights = LANGUAGES[language].STEPS
+    steps = rng.choices(list(weights), list(weights.values()), k=rng.randint(1, _MOST[language]))
+    case = Case(
         seed,
-        tuple((name, rng.getrandbits(20)) for name in ("source", *names)),
+        tuple((step.__name__, rng.getrandbits(20)) for step in steps),
+        language=language,
         target=rng.choice(["host", "host", "x86-64-v3", "x86-64-v2"]),
         threads=rng.choice([1, 2, 3]),
+    )
+    if language != "ir":
+        return replace(case, native=rng.random() < 0.4)
+    return replace(
+        case,
         disabled=tuple(name for name in sorted(OPTIONAL) if rng.random() < _OFF.get(name, 0.04)),
         shaken=tuple(name for name, rate in _SHAKEN.items() if rng.random() < rate),
     )
 
 
-def build(case):
-    """The module, its inputs for each run, and how many of its last results may round."""
-    d = Draft(case.seed, case.largest, "winograd" not in case.disabled)
-    for name, seed in case.steps:
-        d.rng = random.Random(seed)
-        for _ in range(3):
-            used = set(d.used)
-            try:
-                items = _STEPS[name](d)
-            except DoesNotFit:
-                d.used = used
-                continue
-            d.items.update(((seed, position), item) for position, item in enumerate(items))
-            break
-    # Some results are also used inside, which keeps them from being fused away.
-    kept = [x.value for key, x in d.items.items() if key not in d.used or key[0] % 8 == 0]
-    body = prune(d.b.finish(d.arguments, [*kept, *d.inexact]))
-    inputs = tuple(Port(f"x{i}") for i in range(len(body.arguments)))
-    outputs = tuple(Port(f"y{i}") for i in range(len(body.results)))
-    module = Module((Function("main", body, inputs, outputs),))
-    module = rewrite(module, partial(oddities.with_shuffled_loops, random.Random(case.seed)))
-    verify(module)
-    return module, d.inputs, len(d.inexact)
+def check(case, blame=False):
+    """Raises if the case fails, and otherwise returns remarks on the peer."""
+    return LANGUAGES[case.language].check(case, blame)
 
 
 def shrink(case, fails):
@@ -123,3 +81,5 @@ def _reductions(case):
     yield from (replace(case, largest=n) for n in _LARGEST if n < case.largest)
     if (case.target, case.threads) != ("host", 1):
         yield replace(case, target="host", threads=1)
+    if case.native and case.language != "ir":
+        yield replace(case, native=False)

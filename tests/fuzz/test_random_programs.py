@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.fuzz.cases import Case, draw_case, shrink
-from tests.fuzz.checking import check
+from tests.fuzz.cases import Case, check, draw_case, shrink
 from tests.fuzz.workers import Worker
 
 
@@ -23,12 +22,12 @@ def test_native_code_agrees_with_the_interpreter(seed):
 )
 def test_a_planted_fault_is_found(monkeypatch, name, fault, steps):
     cases = (
-        Case(seed, tuple((step, 10 * seed + i) for i, step in enumerate(["source", *steps])), 33)
+        Case(seed, tuple((step, 10 * seed + i) for i, step in enumerate(steps)), 33)
         for seed in range(100)
     )
     with monkeypatch.context() as patch, Worker(check) as worker:
         patch.setattr(f"tilewright.transforms.{name}", fault)
-        caught = next(filter(worker.failure, cases))
+        caught = next(case for case in cases if worker.outcome(case).failure)
     check(caught)
 
 

@@ -16,10 +16,12 @@ _CASES_PER_PROCESS = 1000
 _SILENT = "no answer"
 
 
-class Failure(NamedTuple):
-    kind: str
+class Outcome(NamedTuple):
+    failure: str | None = None
     """The same for cases that are likely to have one cause."""
     details: str = ""
+    remarks: tuple[str, ...] = ()
+    crashed: bool = False
 
 
 class Worker:
@@ -35,8 +37,7 @@ class Worker:
     def __exit__(self, *_):
         self._stop()
 
-    def failure(self, case):
-        """None if the case passes."""
+    def outcome(self, case):
         ((_, found),) = outcomes([self], [case])
         return found
 
@@ -55,12 +56,12 @@ class Worker:
     def take(self):
         if not self.connection.poll():
             self._stop()
-            return Failure(_SILENT)
+            return Outcome(_SILENT)
         try:
             return self.connection.recv()
         except EOFError:
             self._process.join()
-            return Failure(f"exit status {self._stop()}")
+            return Outcome(f"exit status {self._stop()}", crashed=True)
 
     def _stop(self):
         process, self._process, self._served = self._process, None, 0
@@ -78,15 +79,15 @@ class Worker:
             case = connection.recv()
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
             try:
-                self._check(case)
+                remarks = self._check(case)
             except Exception as error:
                 connection.send(_describe(error))
             else:
-                connection.send(None)
+                connection.send(Outcome(remarks=tuple(remarks or ())))
 
 
 def outcomes(workers, cases):
-    """Each case with its failure or None, as they finish. One that hangs gets a second try."""
+    """Each case with its outcome, as they finish. One that hangs gets a second try."""
     cases, idle, busy, retried = iter(cases), list(workers), [], set()
     while True:
         while idle and (case := next(cases, None)) is not None:
@@ -100,7 +101,7 @@ def outcomes(workers, cases):
             if worker.connection not in ready and worker.waited < SILENT_SECONDS:
                 continue
             found = worker.take()
-            if found == Failure(_SILENT) and worker.case not in retried:
+            if found.failure == _SILENT and worker.case not in retried:
                 retried.add(worker.case)
                 worker.give(worker.case)
                 continue
@@ -112,7 +113,7 @@ def outcomes(workers, cases):
 def _describe(error):
     place = traceback.extract_tb(error.__traceback__)[-1]
     message = re.sub(r"\d+", "N", str(error).strip().partition("\n")[0])[:60]
-    return Failure(
+    return Outcome(
         f"{type(error).__name__} in {place.name}: {message}",
         "".join(traceback.format_exception(error, limit=-4)),
     )

@@ -1,29 +1,33 @@
 """Compiles a case, runs it, and compares its results with the interpreter's."""
 
 import random
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 
-from tests.fuzz.cases import build
-from tests.support.guarded import guarded
-from tests.support.guards import GuardedBlock
+from tests.fuzz.ir.program import STEPS, build
+from tests.fuzz.running import runnable_target, suspiciously
 from tests.support.programs import assert_close
 from tests.support.schedules import random_decisions
-from tilewright import pipeline, targets
+from tilewright import mlir, pipeline, targets
 from tilewright.api.build import Build
 from tilewright.ir.interpreter import interpret
 from tilewright.ir.kernel import Kernel
 from tilewright.ir.rewrite import rewrite
 from tilewright.ir.tensor import TopK
 from tilewright.ir.verifier import verify
-from tilewright.runtime import memory
 from tilewright.runtime.model import Model
 from tilewright.transforms.split_reduction import split_reduction
 from tilewright.transforms.tile_reduction import Tiles, tile_reduction
+
+__all__ = ["STEPS", "build", "check", "describe"]
+
+
+def describe(case):
+    module, runs, _ = build(case)
+    shapes = ([x.shape for x in inputs] for inputs in runs)
+    return f"{mlir.print_module(module)}\ninput shapes: {' and '.join(map(str, shapes))}"
 
 
 def check(case, blame=False):
@@ -51,7 +55,7 @@ def check(case, blame=False):
             raise
 
     model = _compile(case, module, observe if blame else None)
-    with _suspicious(model, at_end=case.seed % 4 > 0) as run:
+    with suspiciously(model, case) as run:
         compare(run)
         if "schedules" in case.shaken:
             # These always use the threads, and their scratch is the likeliest to stray.
@@ -87,34 +91,8 @@ def _compile(case, module, observe):
     return Model(compiled.artifact(), case.threads)
 
 
-@contextmanager
-def _suspicious(model, at_end):
-    """A way to run the model, with all its memory next to guard pages and full of NaN."""
-    blocks = []
-
-    def poison(block):
-        block.array((block.capacity,), np.dtype("u1"))[:] = 0xFF
-        return block
-
-    def allocate(size):
-        blocks.append(GuardedBlock(size, at_end))
-        return poison(blocks[-1])
-
-    def run(inputs):
-        for block in blocks:
-            poison(block)
-        results = [x.copy() for x in model.run([guarded(x, at_end) for x in inputs])]
-        assert all((block.slack == 0xA5).all() for block in blocks), "a write past the end"
-        return results
-
-    with patch.object(memory, "growing_block", allocate):
-        yield run
-
-
 def _target(case):
-    target = targets.find_target(case.target)
-    if not target.features <= targets.host().features:
-        target = targets.host()
+    target = targets.find_target(runnable_target(case))
     # With tiny caches, small programs are blocked as large ones would be.
     return replace(target, l1=512, l2=4096, l3=16384) if "caches" in case.shaken else target
 

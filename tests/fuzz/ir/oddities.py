@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from tests.fuzz.draft import MAX_ELEMENTS, SMALL, Item, need
+from tests.fuzz.drafting import SMALL, need
+from tests.fuzz.ir.draft import MAX_ELEMENTS, Item
 from tilewright.ir import dims
 from tilewright.ir.builder import build_block
 from tilewright.ir.clone import clone_block

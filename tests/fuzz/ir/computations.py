@@ -2,7 +2,8 @@
 
 import math
 
-from tests.fuzz.draft import ELEMENTS, MAX_ELEMENTS, SMALL, Item, clamped, exact_limit, need
+from tests.fuzz.drafting import SMALL, need
+from tests.fuzz.ir.draft import ELEMENTS, MAX_ELEMENTS, Item, clamped, exact_limit
 from tests.support.structured import multiply_add
 from tilewright.frontends.library import normalization
 from tilewright.frontends.library.tensor import Tensor

@@ -5,11 +5,9 @@ enough that no sum or product rounds, however it is regrouped.
 """
 
 import math
-import random
 from dataclasses import dataclass
 
-import numpy as np
-
+from tests.fuzz.drafting import SMALL, Sketch, need
 from tests.support.programs import parameter
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
@@ -21,19 +19,9 @@ from tilewright.ir.types import BF16, F16, F32, F64, I1, I8, I16, I32, I64, Tens
 ELEMENTS = (*[F32] * 12, F64, F16, BF16, I1, I8, I16, I32, I32, I64)
 SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 13, 16, 17, 24, 31, 32, 33, 48, 64, 67, 128)
 LONG_SIZES = (0, 0, 100, 257, 384, 1000, 1178, 4099)
-SMALL = 4
 MAX_ELEMENTS = 40_000
 RUNS = 2
 """How many sets of sizes and inputs one compilation is tried on."""
-
-
-class DoesNotFit(Exception):
-    """A step cannot apply to the operands that it drew."""
-
-
-def need(condition):
-    if not condition:
-        raise DoesNotFit
 
 
 def exact_limit(element):
@@ -55,20 +43,16 @@ class Item:
         return self.value.element
 
 
-class Draft:
-    def __init__(self, seed, largest, convolutions_round):
-        self.convolutions_round = convolutions_round
-        self.b, self.largest, self.rng = Builder(), largest, random.Random(seed)
-        self.items = {}
-        self.used, self.inexact = set(), []
+class Draft(Sketch):
+    def __init__(self, case):
+        super().__init__(case)
+        self.convolutions_round = "winograd" not in case.disabled
+        self.b, self.inexact = Builder(), []
         self.arguments, self.inputs = [], [[] for _ in range(RUNS)]
         self.symbols = [Symbol(name) for name in "mn"[: self.rng.choice([0, 0, 1, 2])]]
         self.sizes = [{s: self.static_size() for s in self.symbols} for _ in range(RUNS)]
         for symbol in self.symbols:
             self.argument((symbol,), I8)
-
-    def chance(self, probability):
-        return self.rng.random() < probability
 
     def static_size(self):
         return min(self.rng.choice(LONG_SIZES if self.chance(0.08) else SIZES), self.largest)
@@ -81,18 +65,6 @@ class Draft:
         """The largest that a product of sizes is in any run, were none of them zero."""
         return max(math.prod(max(dims.evaluate(n, run), 1) for n in sizes) for run in self.sizes)
 
-    def pick(self, accept=lambda item: True):
-        """An earlier tensor, likely a recent one. Removing other steps rarely changes which."""
-        salt = self.rng.random()
-        found = [key for key, item in self.items.items() if accept(item)]
-        need(found)
-        key = max(
-            found,
-            key=lambda k: random.Random(f"{salt}{k}").random() + 0.6 * (k not in self.used),
-        )
-        self.used.add(key)
-        return self.items[key]
-
     def operand(self, shape, element):
         """A tensor of this type: an earlier one, an input, a weight, a constant or a fill."""
         type_ = TensorType(tuple(shape), element)
@@ -103,7 +75,7 @@ class Draft:
         if draw < 0.05:
             return Item(self.b.fill(shape, self.scalar(element)))
         if draw < 0.45 and static:
-            array = self._data(shape, element, "plain")
+            array = self.data(shape, element.dtype(), "plain")
             if array.size <= 1024 and self.chance(0.5):
                 return Item(self.b.constant(array, type_))
             return Item(parameter(self.b, array, f"weight{len(self.b.ops)}"))
@@ -117,29 +89,12 @@ class Draft:
         kind = self.rng.choice(["plain"] * 5 + ["special", "extreme"])
         self.arguments.append(Value(TensorType(tuple(shape), element)))
         for run, inputs in zip(self.sizes, self.inputs, strict=True):
-            inputs.append(self._data([dims.evaluate(n, run) for n in shape], element, kind))
+            inputs.append(self.data([dims.evaluate(n, run) for n in shape], element.dtype(), kind))
         return Item(self.arguments[-1], math.inf if kind == "extreme" else SMALL)
 
     def scalar(self, element, builder=None):
         number = self.rng.randint(0, 1) if element is I1 else self.rng.randint(-SMALL, SMALL)
         return (builder or self.b).constant(number, element)
-
-    def _data(self, shape, element, kind):
-        rng = np.random.default_rng(self.rng.getrandbits(32))
-        data = (
-            rng.integers(0, 2, shape) if element is I1 else rng.integers(-SMALL, SMALL + 1, shape)
-        )
-        if kind != "plain" and element is not I1:
-            top = 2 ** (element.bits - 1) - 1
-            rare = (
-                [math.nan, math.inf, -math.inf] if element.is_float else [top, -top - 1, top // 3]
-            )
-            if kind == "extreme" and element.is_float:
-                rare += [3e38, -65504, 1e-40, -6e-8, -0.0, 0.5, -2.5, 2**31, 255.5]
-            rate = 0.02 if kind == "special" else 0.3
-            data = np.where(rng.random(shape) < rate, rng.choice(rare, shape), data)
-        with np.errstate(over="ignore"):
-            return np.asarray(data).astype(element.dtype())
 
     def map(self, body, *values):
         """An elementwise op on tensors of one shape."""

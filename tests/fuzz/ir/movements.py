@@ -1,6 +1,7 @@
 """Steps that move, order or choose elements. Each takes a `Draft` and returns new items."""
 
-from tests.fuzz.draft import MAX_ELEMENTS, SMALL, Item, need
+from tests.fuzz.drafting import SMALL, need
+from tests.fuzz.ir.draft import MAX_ELEMENTS, Item
 from tests.support.structured import apply
 from tilewright.ir import dims
 from tilewright.ir.builder import build_block

@@ -1,0 +1,1 @@
+"""Programs in the IR. Native code is compared with the interpreter."""

@@ -1,0 +1,1 @@
+"""JAX functions. Their results are compared with those of XLA."""

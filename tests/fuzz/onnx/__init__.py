@@ -1,0 +1,1 @@
+"""ONNX graphs. Their results are compared with those of ONNX Runtime."""
