@@ -19,8 +19,8 @@ from tilewright.mlir.syntax.tree import Name, Operation, Region
 
 _MAX_ATTEMPTS = 4
 _MAX_UNROLLED = 16
-_MAY_LOOP = ("scf.for", "scf.while", "func.call", "util.call")
-_MAX_FORALL_RANK = 8
+_MAY_LOOP = frozenset(("scf.for", "scf.parallel", "scf.while", "func.call", "util.call"))
+_MAX_PARALLEL_RANK = 8
 
 T = TypeVar("T")
 Fill = Callable[[], Sequence[Value]]
@@ -48,8 +48,8 @@ def _branch(
     r: Reader, op: Operation, condition: Value, then: Fill, otherwise: Fill
 ) -> Sequence[Value]:
     # Both sides of a select run, which is harmless unless one may loop.
-    may_loop = any(inner.name in _MAY_LOOP for region in op.regions for inner in region.walk())
-    if r.body is not None and not r.checked and not may_loop:
+    inside = (inner.name for region in op.regions for inner in region.walk())
+    if r.body is not None and not r.checked and _MAY_LOOP.isdisjoint(inside):
         sides = []
         for taken, fill in ((True, then), (False, otherwise)):
             start = len(r.body.checks)
@@ -158,30 +158,48 @@ def _step(r: Reader, step: Value) -> Dim:
     return r.dim(step, 1) if r.body is None or r.checked else dims.maximum(r.dim(step), 1)
 
 
+def _iteration(r: Reader) -> Callable[[Region, Sequence[Value]], list[Value]]:
+    """How to read the body of a loop, which in a scalar body may be unrolled."""
+    return r.run if r.body is None else r.expand
+
+
 def _for(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
     lower, upper, step, *inits = operands
     low = 0 if "unsignedCmp" in op.attributes else -float("inf")
     limits = r.dim(lower, low), r.dim(upper, low), _step(r, step)
-    run = r.run if r.body is None else r.expand
 
     def body(index: Value, carried: Sequence[Value]) -> Sequence[Value]:
-        return run(op.regions[0], [r.b.convert(index, lower.element), *carried])
+        return _iteration(r)(op.regions[0], [r.b.convert(index, lower.element), *carried])
 
     return loop(r, op, limits, inits, body)
 
 
+def _loop_nest(
+    r: Reader,
+    op: Operation,
+    axes: Sequence[Sequence[Dim]],
+    inits: Sequence[Value],
+    body: Callable[[list[Value], Sequence[Value]], Sequence[Value]],
+) -> Sequence[Value]:
+    """Iterations that are independent may as well run in order."""
+    if len(axes) > _MAX_PARALLEL_RANK:
+        raise Unsupported(f"has more than {_MAX_PARALLEL_RANK} dimensions")
+
+    def nest(indices: list[Value], carried: Sequence[Value]) -> Sequence[Value]:
+        if len(indices) == len(axes):
+            return body(indices, carried)
+        return loop(r, op, axes[len(indices)], carried, lambda i, xs: nest([*indices, i], xs))
+
+    return nest([], inits)
+
+
 def _forall(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
-    """Its iterations are independent, so they may as well run in order."""
     rest, region = iter(operands), op.regions[0]
     bounds = [r.mixed(get(op, f"static{n}Bound"), rest, -float("inf")) for n in ("Lower", "Upper")]
     axes = list(zip(*bounds, r.mixed(get(op, "staticStep"), rest, 1), strict=True))
-    if len(axes) > _MAX_FORALL_RANK:
-        raise Unsupported(f"has more than {_MAX_FORALL_RANK} dimensions")
 
-    def nest(indices: list[Value], shared: Sequence[Value]) -> Sequence[Value]:
-        if len(indices) < len(axes):
-            return loop(r, op, axes[len(indices)], shared, lambda i, s: nest([*indices, i], s))
-        r.run(region, [*indices, *shared])
+    def body(indices: list[Value], shared: Sequence[Value]) -> Sequence[Value]:
+        _iteration(r)(region, [*indices, *shared])
         names = region.arguments[len(axes) :]
         for last in region.operations[-1:]:
             for insert in last.regions[0].operations if last.name.endswith("in_parallel") else ():
@@ -189,7 +207,23 @@ def _forall(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
                 r.values[insert.operands[1]] = insert_slice(r, insert, *r.operands(insert))
         return [r.values[name] for name in names]
 
-    return nest([], list(rest))
+    return _loop_nest(r, op, axes, list(rest), body)
+
+
+def _parallel(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
+    region = op.regions[0]
+    rank = len(region.arguments)
+    lowers, uppers, steps = (operands[i * rank : (i + 1) * rank] for i in range(3))
+    limits = zip(lowers, uppers, steps, strict=True)
+    axes = [(r.dim(lower), r.dim(upper), _step(r, step)) for lower, upper, step in limits]
+
+    def body(indices: list[Value], totals: Sequence[Value]) -> Sequence[Value]:
+        terms = _iteration(r)(region, indices)
+        combiners = region.operations[-1].regions if terms else ()
+        triples = zip(combiners, totals, terms, strict=True)
+        return [_iteration(r)(combiner, pair)[0] for combiner, *pair in triples]
+
+    return _loop_nest(r, op, axes, operands[3 * rank :], body)
 
 
 def _while(r: Reader, op: Operation, *inits: Value) -> Sequence[Value]:
@@ -246,6 +280,7 @@ RULES: dict[str, Rule] = {
     "scf.index_switch": _switch,
     "scf.for": _for,
     "scf.forall": _forall,
+    "scf.parallel": _parallel,
     "scf.while": _while,
     "scf.execute_region": _execute,
     "flow.dispatch.region": _execute,

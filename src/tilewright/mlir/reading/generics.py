@@ -15,6 +15,7 @@ from tilewright.ir.signatures import check_op, expect
 from tilewright.ir.tensor import Empty, Generic
 from tilewright.ir.types import I1, Scalar, TensorType, Type
 from tilewright.mlir.reading.reader import Reader, ScalarBody, Unsupported
+from tilewright.mlir.syntax.tree import Operation
 
 Input = tuple[Value, Map | None]
 Compute = Callable[..., Value | Sequence[Value]]
@@ -68,9 +69,11 @@ def _scalar_block(r: Reader, types: Iterable[Type], compute: Compute) -> tuple[B
     return block, body
 
 
-def closed_body(r: Reader, types: Iterable[Type], compute: Compute) -> Block:
-    """A scalar body for an op that has no way to pass it more values."""
-    block, body = _scalar_block(r, types, compute)
+def region_body(r: Reader, op: Operation, *operands: Value) -> Block:
+    """The region, on an element of each operand, for an op that can pass it no more values."""
+    block, body = _scalar_block(
+        r, [v.element for v in operands], lambda *a: r.run(op.regions[0], a)
+    )
     block, captured = close(block)
     if captured or body.checks or body.inputs:
         raise Unsupported("its body may use only its arguments and constants")

@@ -7,14 +7,13 @@ from tilewright.ir.core import Value
 from tilewright.ir.maps import LOOPS, Map, identity, invert, loops_in, projection
 from tilewright.ir.signatures import expect
 from tilewright.ir.tensor import Fill
-from tilewright.ir.types import I1, INDEX, Scalar, TensorType
-from tilewright.mlir.reading.generics import Compute, elementwise, structured
-from tilewright.mlir.reading.literals import decode
+from tilewright.ir.types import F32, F64, I1, I32, INDEX, Scalar, TensorType
+from tilewright.mlir.reading.generics import Compute, elementwise, map_tensors, structured
 from tilewright.mlir.reading.named_ops import NAMED_OPS
 from tilewright.mlir.reading.reader import Reader, Rule
 from tilewright.mlir.reading.sequential import element_loops, makes_tensors
-from tilewright.mlir.reading.types import get, plain
-from tilewright.mlir.syntax.tree import Elements, Operation
+from tilewright.mlir.reading.types import get, integers, plain
+from tilewright.mlir.syntax.tree import Operation
 
 _STRUCTURAL = frozenset(
     """indexing_maps iterator_types operandSegmentSizes operand_segment_sizes strides dilations cast
@@ -133,11 +132,9 @@ def _is_unsigned(op: Operation) -> bool:
 
 
 def _steps(r: Reader, op: Operation, name: str, rank: int) -> Sequence[int]:
-    written = op.attributes.get(name, 1)
-    steps = decode(r.program.parser, written).tolist() if isinstance(written, Elements) else written
-    steps = [steps] * rank if isinstance(steps, int) else plain(tuple(steps))
+    steps = integers(r, get(op, name, 1), rank)
     expect(len(steps) == rank, f"needs {rank} {name}, found {len(steps)}")
-    return list(steps)
+    return steps
 
 
 def _contraction(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
@@ -185,6 +182,21 @@ def _elementwise(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
 def _fill(r: Reader, op: Operation, scalar: Value, into: Value) -> Value:
     value = r.b.extract(scalar, ()) if isinstance(scalar.type, TensorType) else scalar
     return r.b.value(Fill, (cast(r.b, value, into.element),), into.tensor)
+
+
+def _fill_random(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
+    """The linear congruential generator that defines `fill_rng_2d`, on the seed and the indices."""
+
+    def compute(low: Value, high: Value, state: Value, result: Value) -> Value:
+        b = r.b
+        for loop in LOOPS[:2]:
+            state = b.arith("addi", b.convert(b.dim(loop), I32), state)
+            state = b.arith("addi", b.arith("muli", state, 1103515245), 12345)
+        step = b.arith("mulf", b.arith("subf", high, low), 2.3283064e-10)
+        count = b.arith("addf", b.convert(state, F64), 2**31 - 1)
+        return cast(b, b.arith("addf", b.arith("mulf", count, step), low), result.element)
+
+    return _emit(r, op, operands, _same_maps(operands), compute)
 
 
 def _map(r: Reader, op: Operation, *operands: Value) -> Sequence[Value]:
@@ -240,7 +252,12 @@ def softmax(r: Reader, source: Value, axes: Sequence[int]) -> Value:
 
 
 def _softmax(r: Reader, op: Operation, source: Value, into: Value) -> Value:
-    return softmax(r, r.resize(source, into.shape), [get(op, "dimension")])
+    def to(element: Scalar, value: Value) -> Value:
+        same = value.element is element
+        return value if same else map_tensors(r, [value], lambda x: r.b.convert(x, element))[0]
+
+    wide = to(F32 if source.element.bits < 32 else source.element, r.resize(source, into.shape))
+    return to(source.element, softmax(r, wide, [get(op, "dimension")]))
 
 
 RULES: dict[str, Rule] = {
@@ -249,6 +266,7 @@ RULES: dict[str, Rule] = {
     "linalg.generic": _generic,
     "linalg.index": _index,
     "linalg.fill": _fill,
+    "linalg.fill_rng_2d": _fill_random,
     "linalg.map": _map,
     "linalg.reduce": _reduce,
     "linalg.transpose": _rearrange,

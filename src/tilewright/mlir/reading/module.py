@@ -10,10 +10,12 @@ from tilewright.ir.verifier import VerificationError, verify
 from tilewright.mlir.catalog import builtin_symbols
 from tilewright.mlir.reading import (
     affine,
+    attention,
     constants,
     control,
-    extensions,
+    indexed,
     linalg,
+    ordered,
     reflection,
     scalars,
     tensors,
@@ -22,23 +24,23 @@ from tilewright.mlir.reading import (
 from tilewright.mlir.reading.functions import CALLS, read_function
 from tilewright.mlir.reading.reader import TERMINATORS, Program, Reader, Rule
 from tilewright.mlir.reading.types import convert, declare_symbols
-from tilewright.mlir.syntax.forms import find_form
+from tilewright.mlir.syntax.forms import SCRIPTS, find_form
 from tilewright.mlir.syntax.operations import Parser
 from tilewright.mlir.syntax.scanner import Source
 from tilewright.mlir.syntax.tree import Operation, Region
 
 _FUNCTIONS = ("func.func", "util.func")
 _MEMBERS = (*_FUNCTIONS, "util.global", "ml_program.global")
-_IGNORED = ("transform.named_sequence",)
 _OTHERS = frozenset(
-    (*_MEMBERS, *_IGNORED, *TERMINATORS, "builtin.module", "tensor.parallel_insert_slice")
+    (*_MEMBERS, *SCRIPTS, *TERMINATORS, "builtin.module", "tensor.parallel_insert_slice")
 )
 
 
 @cache
 def _rules() -> dict[str, Rule]:
     rules = reflection.rules()
-    for dialect in (affine, constants, control, extensions, linalg, scalars, tensors, wrappers):
+    upstream = (affine, constants, control, linalg, scalars, tensors)
+    for dialect in (*upstream, attention, indexed, ordered, wrappers):
         rules |= dialect.RULES
     return rules
 
@@ -89,7 +91,7 @@ def _declare(program: Program, op: Operation, metadata: dict[str, str]) -> None:
         program.members[name] = op
     elif op.name in program.rules or op.name in TERMINATORS:
         parser.fail(f"{op.name} must stand inside a function", op.position)
-    elif op.name not in _IGNORED:
+    elif op.name not in SCRIPTS:
         raise parser.unsupported(op)
 
 

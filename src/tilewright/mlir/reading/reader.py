@@ -30,7 +30,8 @@ Rule: TypeAlias = Callable[..., Value | Sequence[Value] | None]
 
 TERMINATORS = frozenset(
     """func.return util.return flow.return scf.yield scf.condition scf.forall.in_parallel
-    linalg.yield tensor.yield iree_linalg_ext.yield tilewright.yield""".split()
+    scf.reduce scf.reduce.return linalg.yield tensor.yield iree_linalg_ext.yield
+    tilewright.yield""".split()
 )
 
 

@@ -42,11 +42,6 @@ _UNLESS_NEGATIVE: dict[str, Callable[[Dim, Dim], Dim]] = {
     "minui": dims.minimum,
 }
 _SYNONYMS = {
-    "arith.maxf": "maximumf",
-    "arith.minf": "minimumf",
-    "arith.maximumnumf": "maxnumf",
-    "arith.minimumnumf": "minnumf",
-} | {
     f"index.{name}": f"{name}i"
     for name in """add sub mul divs divu rems remu ceildivs ceildivu floordivs maxs maxu mins minu
     and or xor shl shrs shru""".split()

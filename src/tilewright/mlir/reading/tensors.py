@@ -68,9 +68,13 @@ def _extract(r: Reader, op: Operation, source: Value, *indices: Value) -> Value:
 
 
 def _insert(r: Reader, op: Operation, scalar: Value, into: Value, *indices: Value) -> Value:
-    offsets, ones = [r.dim(index, 0) for index in indices], (1,) * len(into.shape)
-    _check_window(r, offsets, ones, ones, into.shape)
-    return r.b.insert(r.b.fill(ones, scalar), into, offsets)
+    return place(r, r.b.fill((1,) * len(into.shape), scalar), into, indices)
+
+
+def place(r: Reader, part: Value, into: Value, corner: Sequence[Value]) -> Value:
+    offsets = [r.dim(index, 0) for index in corner]
+    check_window(r, offsets, part.shape, (1,) * len(offsets), into.shape)
+    return r.b.insert(part, into, offsets)
 
 
 def _from_elements(r: Reader, op: Operation, *scalars: Value) -> Value:
@@ -149,11 +153,11 @@ def _window(
     offsets = r.mixed(get(op, "static_offsets"), rest, -math.inf)
     sizes = r.mixed(get(op, "static_sizes"), rest)
     strides = r.mixed(get(op, "static_strides"), rest, -math.inf)
-    _check_window(r, offsets, sizes, strides, shape)
+    check_window(r, offsets, sizes, strides, shape)
     return offsets, sizes, strides
 
 
-def _check_window(r: Reader, *lists: Sequence[Dim]) -> None:
+def check_window(r: Reader, *lists: Sequence[Dim]) -> None:
     expect(len(set(map(len, lists))) == 1, "needs an offset, a size and a stride for each axis")
     for offset, size, stride, limit in zip(*lists, strict=True):
         message = f"a slice of {size} at offset {offset} leaves an axis of size {limit}"
@@ -256,15 +260,16 @@ def _unpack(r: Reader, op: Operation, source: Value, into: Value, *rest: Value) 
 
 def _set_encoding(r: Reader, op: Operation, source: Value, *_: Value) -> Value:
     padding = op.attributes.get("tilewright.padding", [None])[0]
-    return r.b.value(
-        SetEncoding, (source,), make_type(r, op.results[0].type, source.shape, padding)
-    )
+    type_ = make_type(r, op.results[0].type, source.shape, padding)
+    return source if type_ == source.type else r.b.value(SetEncoding, (source,), type_)
 
 
 def _unset_encoding(r: Reader, op: Operation, source: Value, *sizes: Value) -> Value:
     written = op.results[0].type.shape
-    plain = r.b.value(UnsetEncoding, (source,), TensorType(source.shape, source.element))
-    if not sizes:
+    plain = source
+    if source.tensor.encoding:
+        plain = r.b.value(UnsetEncoding, (source,), TensorType(source.shape, source.element))
+    if len(sizes) < max(written.count(None), 1):
         return plain
     return r.resize(plain, r.mixed(written, iter(sizes[len(sizes) - written.count(None) :])))
 
@@ -283,12 +288,13 @@ def _splat(r: Reader, op: Operation, scalar: Value, *sizes: Value) -> Value:
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(
-        ("tensor.empty", "linalg.init_tensor", "flow.tensor.empty", "bufferization.alloc_tensor"),
+        """tensor.empty linalg.init_tensor flow.tensor.empty flow.tensor.alloca
+        bufferization.alloc_tensor""".split(),
         _empty,
     ),
     **dict.fromkeys(("tensor.splat", "flow.tensor.splat"), _splat),
-    **dict.fromkeys(("tensor.pack", "linalg.pack"), _pack),
-    **dict.fromkeys(("tensor.unpack", "linalg.unpack"), _unpack),
+    **dict.fromkeys(("linalg.pack", "iree_linalg_ext.pack"), _pack),
+    **dict.fromkeys(("linalg.unpack", "iree_linalg_ext.unpack"), _unpack),
     "tensor.dim": _dim,
     "tensor.rank": lambda r, _, source: r.b.dim(source.tensor.rank),
     "tensor.cast": _cast,

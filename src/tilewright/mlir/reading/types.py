@@ -28,9 +28,16 @@ _MATMUL = ((LOOPS[0], LOOPS[2]), (LOOPS[2], LOOPS[1]), (LOOPS[0], LOOPS[1]))
 _DEFAULT_PADDING = (32, 32, 32)
 
 
-def get(op: Operation, name: str) -> Attribute:
-    expect(name in op.attributes, f"needs the attribute {name}")
-    return plain(op.attributes[name])
+def get(op: Operation, name: str, default: Attribute = None) -> Attribute:
+    expect(name in op.attributes or default is not None, f"needs the attribute {name}")
+    return plain(op.attributes.get(name, default))
+
+
+def integers(r: Reader, attribute: Attribute, count: int = 1) -> list[int]:
+    """A list, which may be written as a tensor. One number stands for `count` of them."""
+    if isinstance(attribute, Elements):
+        attribute = decode(r.program.parser, attribute).tolist()
+    return [attribute] * count if isinstance(attribute, int) else list(attribute)
 
 
 def plain(attribute: Attribute) -> Attribute:
@@ -57,7 +64,7 @@ def make_type(r: Reader, written: WrittenType, shape: Sequence[Dim], padding: An
         case "scalar", _:
             return element_type(written.element)
         case "tensor", _:
-            encoding = None if written.encoding is None else _encoding(written.encoding, padding)
+            encoding = _encoding(written.encoding, padding)
             return TensorType(tuple(shape), element_type(written.element), encoding)
         case "vector", (int(lanes),) if r.program.checked and lanes:
             return VectorType(lanes, element_type(written.element))
@@ -81,15 +88,19 @@ def annotated_types(
     ]
 
 
-def _encoding(attribute: Attribute, padding: Any) -> Encoding:
-    if not isinstance(attribute, Opaque) or not isinstance(attribute.body, dict):
-        raise Unsupported("the only encoding that is supported is #iree_encoding.encoding")
-    fields = attribute.body
+def _encoding(attribute: Attribute, padding: Any) -> Encoding | None:
+    """An encoding changes no value, so one that is not a contraction's can be dropped."""
+    fields = attribute.body if isinstance(attribute, Opaque) else None
+    if not isinstance(fields, dict) or "element_types" not in fields:
+        return None
     left, right, result = (type_.element for type_ in fields["element_types"])
     maps: Any = tuple(m.results for m in fields.get("user_indexing_maps", ())) or _MATMUL
     m, n, k = plain(padding or fields.get("round_dims_to", _DEFAULT_PADDING))
     expect(len(maps) == 3 and min(m, n, k) > 0, "an encoding needs three maps, and positive bounds")
-    role: Any = ROLES[plain(fields["operand_index"])]
+    older = "role" in fields
+    role: Any = ROLES[
+        ROLES.index(fields["role"].lower()) if older else plain(fields["operand_index"])
+    ]
     elements = element_type(left), element_type(right), element_type(result)
     return Encoding(role, elements, (left[0] == "u", right[0] == "u"), maps, (m, n, k))
 

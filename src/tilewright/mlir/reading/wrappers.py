@@ -11,7 +11,7 @@ from tilewright.mlir.reading.constants import constant
 from tilewright.mlir.reading.generics import elementwise, structured
 from tilewright.mlir.reading.literals import element_type
 from tilewright.mlir.reading.reader import Reader, Rule
-from tilewright.mlir.reading.tensors import reshape
+from tilewright.mlir.reading.tensors import check_window, place, reshape
 from tilewright.mlir.reading.types import get, plain
 from tilewright.mlir.syntax.tree import Operation
 
@@ -55,6 +55,27 @@ def _reshape(r: Reader, op: Operation, source: Value, *sizes: Value) -> Value:
         source = _bitcast(r, source, element)
     dynamic = sizes[len(sizes) - written.shape.count(None) :]
     return reshape(r, source, r.mixed(written.shape, iter(dynamic)))
+
+
+def _slice(r: Reader, op: Operation, source: Value, *operands: Value) -> Value:
+    rank, start = len(source.shape), op.operands[0].type.shape.count(None)
+    window = [r.dim(value, 0) for value in operands[start : start + 2 * rank]]
+    check_window(r, window[:rank], window[rank:], (1,) * rank, source.shape)
+    return r.b.slice(source, window[:rank], window[rank:])
+
+
+def _update(r: Reader, op: Operation, into: Value, *operands: Value) -> Value:
+    rank, start = len(into.shape), op.operands[0].type.shape.count(None)
+    return place(r, operands[start + rank], into, operands[start : start + rank])
+
+
+def _store(r: Reader, op: Operation, scalar: Value, into: Value, *operands: Value) -> Value:
+    rank = len(into.shape)
+    return place(r, r.b.fill((1,) * rank, scalar), into, operands[len(operands) - rank :])
+
+
+def _load(r: Reader, op: Operation, source: Value, *operands: Value) -> Value:
+    return r.b.extract(source, operands[len(operands) - len(source.shape) :])
 
 
 def _tolerances(op: Operation) -> tuple[float, float]:
@@ -123,10 +144,15 @@ RULES: dict[str, Rule] = {
     ),
     **_each(
         """hal.tensor.import hal.tensor.export flow.tensor.clone flow.tensor.tie_shape
-        bufferization.materialize_in_destination""",
+        flow.tensor.transfer flow.tensor.barrier iree_tensor_ext.compute_barrier.start
+        iree_tensor_ext.compute_barrier.end bufferization.materialize_in_destination""",
         _first,
     ),
-    **_each("util.null hal.devices.get hal.fence.create hal.fence.signal", _nothing),
+    **_each(
+        """util.null hal.devices.get hal.fence.create hal.fence.signal flow.tensor.trace
+        bufferization.dealloc_tensor""",
+        _nothing,
+    ),
     **_each("flow.tensor.reshape flow.tensor.bitcast iree_tensor_ext.bitcast", _reshape),
     **_each(
         """check.expect_true check.expect_false check.expect_all_true check.expect_eq
@@ -135,5 +161,8 @@ RULES: dict[str, Rule] = {
     ),
     "hal.fence.await": lambda r, *_: r.b.constant(0, I32),
     "hal.buffer_view.dim": lambda r, op, view: r.b.dim(view.shape[get(op, "index")]),
-    "flow.tensor.load": lambda r, _, source, *rest: r.b.extract(source, rest[: len(source.shape)]),
+    "flow.tensor.slice": _slice,
+    "flow.tensor.update": _update,
+    "flow.tensor.load": _load,
+    "flow.tensor.store": _store,
 }

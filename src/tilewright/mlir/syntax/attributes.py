@@ -25,9 +25,9 @@ _SCALAR = re.compile(r"(?:[su]?i\d+|index|b?f16|t?f32|f\d+\w*)(?![\w.$])", re.AS
 _PLAIN_TYPE = re.compile(r"tensor<[\w?]++>|(?:[if]\d++|index)(?![\w.$])", re.ASCII)
 _SIZE = re.compile(r"(\d{1,19}|\?|\*|\[\d+\])\s*x", re.ASCII)
 _NUMBER = re.compile(r"-?(?:(0x[0-9A-Fa-f]{1,40})|\d{1,400}(\.\d*(?:[eE][-+]?\d+)?)?)", re.ASCII)
-_ALIAS_USE = re.compile(rf"{STRING.pattern}|//[^\n]*|{ALIAS.pattern}|\s+", re.ASCII)
+_ALIAS_USE = re.compile(rf"{STRING.pattern}?|//[^\n]*|{ALIAS.pattern}|\s+", re.ASCII)
 _WORDS = {"true": True, "false": False, "unit": None, "?": None}
-_ENCODING = "#iree_encoding.encoding"
+_ENCODINGS = ("#iree_encoding.encoding", "#iree_linalg_ext.encoding")
 _MAX_PLACES = 16
 
 
@@ -233,7 +233,7 @@ class AttributeParser(Scanner):
         if "." not in found[0] and not self.peek("<"):
             self.fail(f"the alias {found[0]} is not defined", found.start())
         body: Attribute = ""
-        if found[0] == _ENCODING:
+        if found[0] in _ENCODINGS:
             body = dict(self.items("<", self._encoding_parameter, ">"))
         elif self.peek("<"):
             body = self.balanced()
@@ -242,7 +242,7 @@ class AttributeParser(Scanner):
     def _encoding_parameter(self) -> tuple[str, Attribute]:
         name = self.word()
         self.expect("=")
-        return name, self.word() if name == "op_type" else self.attribute()
+        return name, self.word() if name in ("op_type", "role", "user") else self.attribute()
 
     def _keyword_attribute(self) -> Attribute:
         for word, value in _WORDS.items():

@@ -16,7 +16,7 @@ is anything after an apostrophe.
     S               one type for every operand and the result
     sizes           an optional `{%a, %b}` after a type, whose values become operands
     =0  =index ...  a result whose type follows from something else
-    (? ... ?)       present if its first literal is
+    (? ... ?)       present if its first literal, or its region, is
 """
 
 import re
@@ -33,7 +33,7 @@ _FLAG = re.compile(
     rf"|{'|'.join(_ROUNDING)})\b(?!\.)"
 )
 _KEY = re.compile(
-    r"(?!attrs\b|inner_tiles\b)([a-z_]+)\s*=|(dimension|inclusive|unique_indices|is_stable|is_sorted)\s*\("
+    r"(?!attrs\b|inner_tiles\b)([a-z_]+)\s*=|(dimensions?|inclusive|unique_indices|is_stable|is_sorted)\s*\("
 )
 _SIZES = re.compile(r"\{\s*%")
 
@@ -61,7 +61,8 @@ def _sequence(steps: list[tuple[str, Form]]) -> Form:
 
 
 def _optional(anchor: str, group: Form) -> Form:
-    return lambda p, op: group(p, op) if p.peek(anchor.removeprefix("'")) else None
+    token = "{" if anchor == "region" else anchor.removeprefix("'")
+    return lambda p, op: group(p, op) if p.peek(token) else None
 
 
 def _directive(token: str) -> Form:

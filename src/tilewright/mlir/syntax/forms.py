@@ -8,7 +8,11 @@ from tilewright.mlir.syntax.operations import Form
 _WINDOW = "[static_offsets] [static_sizes] [static_strides] attrs"
 _CONSTANT = "attrs $value attrs (? -> R ?) =value"
 _INS_OUTS = "attrs keys flags (? ins ( %: ) ?) outs ( %: )"
+_MAPPED = "attrs % into % region : T0 into T1 ->R"
 _TOLERANCES = "(? , &first $first_value ?) (? , &second $second_value ?)"
+
+
+SCRIPTS = tuple(f"transform.{name}" for name in ("named_sequence", "sequence", "with_pdl_patterns"))
 
 
 def _in(dialect: str, names: str) -> str:
@@ -17,7 +21,7 @@ def _in(dialect: str, names: str) -> str:
 
 _TABLE: dict[str, str | Form] = {
     # Later lines override earlier ones.
-    _in("arith", " ".join(ARITH) + " maxf minf maximumnumf minimumnumf"): "%* flags attrs : S",
+    _in("arith", " ".join(ARITH)): "%* flags attrs : S",
     _in("math", " ".join(MATH)): "%* flags attrs : S",
     _in("arith", " ".join(CASTS) + " convertf"): "% flags attrs : T0 to R",
     _in("arith", "cmpf cmpi"): "&predicate , % , % flags attrs : T0 =bool",
@@ -44,7 +48,7 @@ _TABLE: dict[str, str | Form] = {
     # Structure
     "builtin.module": functions.module,
     "func.func util.func": functions.function,
-    "transform.named_sequence": functions.script,
+    " ".join(SCRIPTS): functions.script,
     "util.global ml_program.global": functions.global_,
     "util.initializer": "(? attributes attrs ?) region",
     "util.global.load": "(? immutable ?) @global attrs : R",
@@ -59,6 +63,8 @@ _TABLE: dict[str, str | Form] = {
     "scf.for": loops.for_,
     "scf.while": loops.while_,
     "scf.forall": loops.forall,
+    "scf.parallel": loops.parallel,
+    "scf.reduce": loops.reduce,
     "scf.forall.in_parallel": "region attrs",
     "scf.index_switch": loops.index_switch,
     # Tensors
@@ -82,8 +88,9 @@ _TABLE: dict[str, str | Form] = {
     "tensor.pad": "% flags low [static_low] high [static_high] region attrs : T0 to R",
     "tensor.gather": "% [ % ] gather_dims ( $gather_dims ) (? unique ?) attrs : F",
     "tensor.scatter": "% into % [ % ] scatter_dims ( $scatter_dims ) (? unique ?) attrs : F",
-    "tensor.pack tensor.unpack linalg.pack linalg.unpack": structured.pack,
+    "linalg.pack linalg.unpack iree_linalg_ext.pack iree_linalg_ext.unpack": structured.pack,
     "bufferization.alloc_tensor": "( %* ) (? copy ( % ) ?) attrs : R",
+    "bufferization.dealloc_tensor": "% attrs : T0",
     "bufferization.materialize_in_destination": "% in % attrs : F",
     # Structured ops. Any other linalg op has the form of a named one.
     "linalg.generic": structured.generic,
@@ -92,7 +99,10 @@ _TABLE: dict[str, str | Form] = {
     "linalg.init_tensor": "[static_sizes] attrs : R",
     "linalg.fill": structured.fill,
     "linalg.elementwise": structured.elementwise,
-    _in("iree_linalg_ext", "topk topk_v2 sort scan scatter attention"): f"{_INS_OUTS} region ->R",
+    _in("iree_linalg_ext", "topk topk_v2 sort scan scatter"): f"{_INS_OUTS} region ->R",
+    "iree_linalg_ext.attention": f"{_INS_OUTS} (? region ?) ->R",
+    _in("iree_linalg_ext", "fft reverse"): f"{_INS_OUTS} : R*",
+    _in("iree_linalg_ext", "map_store map_load"): _MAPPED,
     "iree_linalg_ext.arg_compare": f"{_INS_OUTS} (? index_base ( %: ) ?) region ->R",
     "iree_linalg_ext.gather": f"{_INS_OUTS} ->R",
     "iree_encoding.set_encoding iree_encoding.unset_encoding": "attrs % (? encoding_dims { %* } ?) "
@@ -101,15 +111,18 @@ _TABLE: dict[str, str | Form] = {
     "util.optimization_barrier util.do_not_optimize": functions.barrier,
     "util.assume.int": functions.assumption,
     "util.null": "attrs : R",
-    "flow.tensor.empty": ": R sizes attrs",
+    "flow.tensor.empty flow.tensor.alloca": ": R sizes attrs",
     "flow.tensor.splat": "% : R sizes attrs",
     "flow.tensor.clone flow.tensor.tie_shape": "% attrs : T0 sizes attrs =0",
     _in("flow.tensor", "reshape bitcast"): "% : T0 sizes -> R sizes attrs",
     "iree_tensor_ext.bitcast": "% : T0 sizes -> R sizes attrs",
-    "flow.tensor.load": "% (? [ %* ] ?) : T0 sizes attrs =element",
+    _in("flow.tensor", "slice update load store"): functions.window,
+    _in("flow.tensor", "transfer barrier"): "% : T0 sizes &preposition $target attrs =0",
+    "flow.tensor.trace": functions.trace,
+    _in("iree_tensor_ext.compute_barrier", "start end"): "% : T0 sizes -> R attrs",
     "flow.dispatch.region": functions.dispatch_region,
     "hal.tensor.import": functions.tensor_import,
-    "hal.tensor.export": "% label : T sizes (? as T sizes ?) -> R attrs",
+    "hal.tensor.export": "(? on ( $affinity ) ?) % label : T sizes (? as T sizes ?) -> R attrs",
     "hal.tensor.barrier": functions.tensor_barrier,
     "hal.buffer_view.dim": "< % : T0 > [ $index ] : R attrs",
     "hal.devices.get": "% attrs : R",

@@ -1,5 +1,7 @@
 """Custom forms of modules, functions and globals, and of IREE's wrappers around values."""
 
+import re
+
 from tilewright.errors import UnsupportedError
 from tilewright.mlir.syntax.directives import follow
 from tilewright.mlir.syntax.operations import Parser
@@ -11,6 +13,9 @@ from tilewright.mlir.syntax.tree import (
     Region,
     WrittenType,
 )
+
+# Up to the first brace outside the arguments. A declaration has none, and ends with its line.
+_SCRIPT_HEADER = re.compile(r"(?:\([^()]*+\)|\s++(?=->|attributes\b)|[^{}()\n])*+")
 
 
 def module(p: Parser, op: Operation) -> None:
@@ -33,13 +38,13 @@ def _holds_only_a_script(p: Parser) -> bool:
 
 
 def script(p: Parser, op: Operation) -> None:
-    p.symbol()
-    p.balanced()
-    if p.accept("->"):
-        p.result_types()
-    follow(p, op, "(? attributes attrs ?)")
-    if p.peek("{"):
+    """Skip a script of the transform dialect, from its header to the end of its region."""
+    header = p.take(_SCRIPT_HEADER, "a script")[0]
+    if header.rstrip().endswith("attributes"):
         p.balanced()
+    if p.peek("{") and not p.peek("{-#"):
+        p.balanced()
+    p.attributes(op)
 
 
 def _visibility(p: Parser, op: Operation) -> None:
@@ -108,10 +113,41 @@ def dispatch_region(p: Parser, op: Operation) -> None:
     if p.accept("->"):
         p.items("(", lambda: follow(p, op, "R sizes"), ")")
     follow(p, op, "attrs region")
+    if p.accept("count"):
+        p.balanced()
+        follow(p, op, "-> ( T )")
+        p.balanced()
+
+
+def trace(p: Parser, op: Operation) -> None:
+    follow(p, op, "label =")
+    p.balanced()
+    p.attributes(op)
+
+
+def window(p: Parser, op: Operation) -> None:
+    """Slice, update, load and store of the flow dialect. In generic form the indices come late."""
+    follow(p, op, "% , %" if op.name.endswith(("update", "store")) else "%")
+    tensors = len(op.operands)
+    follow(p, op, "(? [ %* (? for %* ?) ] ?)")
+    indices, op.operands = op.operands[tensors:], op.operands[:tensors]
+    follow(p, op, ": T1 sizes" if op.name.endswith("store") else ": T0 sizes")
+    if op.name.endswith("update"):
+        part, into, *sizes = op.operands
+        op.operands = [into]
+        p.expect("->")
+        if p.operands():
+            p.expect("as")
+        follow(p, op, "T0 sizes attrs =0")
+        op.operands += [*indices, part, *sizes]
+        return
+    op.operands += indices
+    result = {"slice": "-> R sizes", "store": "=1", "load": "=element"}[op.name.split(".")[-1]]
+    follow(p, op, f"{result} attrs")
 
 
 def tensor_import(p: Parser, op: Operation) -> None:
-    follow(p, op, "(? wait ( % ) => ?)")
+    follow(p, op, "(? on ( $affinity ) ?) (? wait ( % ) => ?)")
     fences, op.operands = op.operands, []
     follow(p, op, "(? consume ?) % label : T0 -> R sizes (? as R sizes ?) attrs")
     op.operands += fences

@@ -51,6 +51,19 @@ def forall(p: Parser, op: Operation) -> None:
     p.attributes(op)
 
 
+def parallel(p: Parser, op: Operation) -> None:
+    indices = [Name(text, scalar("index")) for text in p.items("(", p.new_name, ")")]
+    follow(p, op, "= ( %* ) to ( %* ) step ( %* ) (? init ( %* ) ?) ->R")
+    op.regions.append(p.region(indices))
+    p.attributes(op)
+
+
+def reduce(p: Parser, op: Operation) -> None:
+    follow(p, op, "(? ( %: ) ?)")
+    op.regions = p.several(p.region) if op.operands else []
+    p.attributes(op)
+
+
 def index_switch(p: Parser, op: Operation) -> None:
     follow(p, op, "% attrs ->R")
     cases = []

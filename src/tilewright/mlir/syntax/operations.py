@@ -9,6 +9,7 @@ from functools import cached_property
 
 from tilewright.errors import UnsupportedError
 from tilewright.mlir.syntax.attributes import ALIAS, AttributeParser
+from tilewright.mlir.syntax.names import current_name
 from tilewright.mlir.syntax.scanner import STRING, WORD, Source
 from tilewright.mlir.syntax.tree import DYNAMIC, Name, Operation, Region, WrittenType
 
@@ -24,13 +25,6 @@ _DICTIONARY = re.compile(
 )
 _STATEMENT = re.compile(r'^[ \t]*+(?:%[^=\n"(]{1,200}=[ \t]*+)?"?([a-z_]+\.[\w.]+)[ ("]', re.M)
 _ISOLATED = ("builtin.module", "func.func", "util.func", "util.initializer")
-_SHORT_NAMES = {
-    "module": "builtin.module",
-    "return": "func.return",
-    "call": "func.call",
-    "func": "func.func",
-    "unrealized_conversion_cast": "builtin.unrealized_conversion_cast",
-}
 
 
 class Parser(AttributeParser):
@@ -62,7 +56,7 @@ class Parser(AttributeParser):
             self.expect("=")
         position, generic = self.position, self.peek('"')
         name = self.string() if generic else self.take(WORD, "an operation")[0]
-        op = Operation(_SHORT_NAMES.get(name, name), position)
+        op = Operation(current_name(name), position)
         form = Parser._generic_form if generic else self._find_form(op.name)
         form = form if generic or self._is_known(op.name) else None
         if form is None and "." not in op.name:
@@ -89,7 +83,7 @@ class Parser(AttributeParser):
 
     @cached_property
     def _unknown_ops(self) -> list[str]:
-        names = dict.fromkeys(found[1] for found in _STATEMENT.finditer(self.text))
+        names = dict.fromkeys(current_name(found[1]) for found in _STATEMENT.finditer(self.text))
         return [n for n in names if not self._is_known(n) and not n.startswith("transform.")][:100]
 
     def _result_group(self) -> tuple[str, int]:

@@ -19,7 +19,8 @@ _SPACE = re.compile(r"(?:\s++|//[^\n]*+)*+")
 _INTEGER = re.compile(r"-?\d{1,40}(?!\d)", re.ASCII)
 _TOKEN = re.compile(r"[%#!@^]?[\w.$]{1,40}|.", re.DOTALL)
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
-_PIECE = re.compile(rf"{STRING.pattern}|//[^\n]*+|->|[>=]=|=>|<=|[<>(){{}}\[\]]")
+# The closing quote is optional, or a line of open ones would be scanned again from each.
+_PIECE = re.compile(rf"{STRING.pattern}?|//[^\n]*+|->|[>=]=|=>|<=|[<>(){{}}\[\]]")
 _WIDTH = 60
 
 

@@ -59,7 +59,10 @@ def _payload_region(op: Operation, payload: Operation, inputs: int) -> Region:
 
 
 def pack(p: Parser, op: Operation) -> None:
-    follow(p, op, "% (? padding_value ( %: ) ?) keys inner_tiles = [static_inner_tiles] into %")
+    follow(
+        p, op, "attrs % (? padding_value ( %: ) ?) keys inner_tiles = [static_inner_tiles] into %"
+    )
     # In generic form the destination is the second operand.
     op.operands.insert(1, op.operands.pop())
-    follow(p, op, "attrs : T0 -> T1 =1")
+    iree = op.name.startswith("iree")
+    follow(p, op, "attrs : ( T0 T1 ) ->R" if iree else "attrs : T0 -> T1 =1")
