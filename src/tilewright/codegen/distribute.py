@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tilewright.codegen.prefetch import prefetch
 from tilewright.codegen.stages import Axis, Nests, Stage, epilogue_point, find_nests, new_axis
 from tilewright.codegen.storage import Storage, Window
 from tilewright.codegen.tables import lower_extract
@@ -19,13 +20,12 @@ from tilewright.ir.core import Block, Module, Op, Value
 from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.kernel import Launch, Schedule, StageSchedule
 from tilewright.ir.maps import LOOPS, Map, compose
-from tilewright.ir.memory import Forall, Load, Prefetch, View
+from tilewright.ir.memory import Forall, Load, View
 from tilewright.ir.nest import Dot, Loop, Parallel, Reduce
 from tilewright.ir.rewrite import Rewrite, Rewriter, prune, rewrite
 from tilewright.ir.scalar import Arith, DimValue, Extract
 from tilewright.ir.tensor import Generic
 from tilewright.ir.types import I32, BufferType
-from tilewright.targets import CACHE_LINE
 from tilewright.transforms.contraction import find_contraction
 from tilewright.transforms.fuse.kernels import is_regular
 
@@ -188,39 +188,11 @@ class _Nest:
         return b.emit(Reduce, inits, types, *attributes, combiner.identities, *regions)
 
     def _prefetch(self, b: Builder, position: int) -> None:
-        """Each row of register tiles fetches its share of the block that follows this one."""
-        plan = self.plan
+        plan, inputs = self.plan, self.stage.op.inputs
         assert plan.vector is not None
-        buffer = (
-            self.words[position]
-            if self.words
-            else self.storage.buffer(self.stage.op.inputs[position])
-        )
-        columns = self.loops[self.stage.axes[plan.vector]]
-        first, *others = self._loops(True)
-        depth = plan.depth or first.extent
-        offset = self._offset(position)
-        corner: dict[Symbol, Dim] = {loop.index: 0 for loop in (first, *others)}
-        corner[columns.index] = columns.index // columns.step * columns.step
-        step: Dim = first.index
-        steps = depth
-        if plan.depth:
-            corner[first.index], step = first.index // depth * depth, first.index % depth
-        for loop in others:
-            steps, step = steps * loop.extent, step * loop.extent + loop.index
-        together = (others[-1] if others else first).unroll
-        step = step // together * together
-        rows: Dim = 1
-        row: Dim = 0
-        for loop in self._loops(False)[plan.panel :]:
-            tiles = dims.ceildiv(loop.limit, loop.step)
-            rows, row = rows * tiles, row * tiles + loop.index // loop.step
-        # An element of a panel may hold several columns.
-        pitch = dims.coefficient(offset, (first, *others)[-1].index)
-        width = pitch if isinstance(pitch, int) and 0 < pitch < columns.step else columns.step
-        share = dims.minimum(dims.ceildiv(width, rows), CACHE_LINE // buffer.element.bytes)
-        ahead = dims.substitute(offset, corner) + steps * width + (row * steps + step) * share
-        b.emit(Prefetch, [buffer], (), ahead, 2)
+        buffer = self.words[position] if self.words else self.storage.buffer(inputs[position])
+        loops = self.loops[self.stage.axes[plan.vector]], self._loops(False)[plan.panel :]
+        prefetch(b, buffer, self._offset(position), *loops, self._loops(True), plan.depth)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tilewright.codegen.stages import Access, Axis, Nests
 from tilewright.cost.choice import (
+    STREAMS,
     SUM_BLOCK,
     Choice,
     even_share,
@@ -11,7 +12,7 @@ from tilewright.cost.choice import (
     stream_rows,
     sums_floats,
 )
-from tilewright.cost.layouts import spare_registers
+from tilewright.cost.layouts import FAR, STREAMED_ROWS, spare_registers
 from tilewright.cost.registers import register_tile
 from tilewright.cost.traffic import distance
 from tilewright.ir import dims
@@ -114,14 +115,18 @@ def _block_for_cache(
     )
     height = volume(axis.extent for axis in rows)
     packed = distance(panels, choice.reductions[-1]) <= choice.step(columns)
-    if (
-        not packed
-        and height <= 2 * choice.unroll.get(choice.rows or columns, 1)
-        and whole > target.l2 // 2
-    ):
+    inputs = choice.stage.op.inputs
+    outside = panels.value in nests.kernel.body.arguments and inputs.count(panels.value) == 1
+    fetched = inputs.index(panels.value) if outside else None
+    tile = choice.unroll.get(choice.rows or columns, 1)
+    far = whole > FAR * target.l2
+    if not packed and whole > target.l2 // 2 and height <= (STREAMED_ROWS if far else 2 * tile):
         stream_rows(choice, [panels])
         if choice.depth:
             choice.panel -= len(rows)
+            if far and height > 1:
+                # Longer passes reload the accumulators less, but outrun the hardware's prefetcher.
+                choice.depth, choice.prefetch = 4 * STREAMS, fetched
             return
     if whole <= target.l2 // 4 and height * 4 >= estimate(columns.extent) and not choice.staged:
         choice.parallel.sort(key=lambda axis: (axis == columns, axis in rows))
@@ -131,11 +136,7 @@ def _block_for_cache(
     # Rows that lie far apart compete for few of the cache's sets.
     room = target.l2 // (4 if packed else 16)
     deep = not isinstance(first.extent, int) or step_bytes * first.extent > room * 3 // 2
-    if (
-        deep
-        and choice.stage.combiner is not None
-        and height > choice.unroll.get(choice.rows or columns, 1)
-    ):
+    if deep and choice.stage.combiner is not None and height > tile:
         most = max(1, min(room // step_bytes, 1024))
         passes = -(-first.extent // most) if isinstance(first.extent, int) else 1
         even = -(-first.extent // passes) if isinstance(first.extent, int) else most
@@ -143,6 +144,5 @@ def _block_for_cache(
     elif volume(axis.extent for axis in choice.reductions) > 4096:
         choice.block = 16 * SUM_BLOCK * sums_floats(choice)
     streamed = choice.parallel[-1] != columns and choice.step(columns) * element >= CACHE_LINE
-    if packed and streamed and panels.value in nests.kernel.body.arguments:
-        inputs = choice.stage.op.inputs
-        choice.prefetch = inputs.index(panels.value) if inputs.count(panels.value) == 1 else None
+    if packed and streamed:
+        choice.prefetch = fetched

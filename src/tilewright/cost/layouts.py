@@ -25,6 +25,10 @@ from tilewright.transforms.work import body_cost, estimate, reuses_operands, vol
 
 PAD_FACTOR = 512
 """The widest panel that any register tile asks for."""
+FAR = 4
+"""An operand of this many second-level caches comes from afar, and so would its packed copy."""
+STREAMED_ROWS = 128
+"""Up to this many rows, such an operand is read once where it lies."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,16 @@ class LayoutPolicy:
                 depth * value.shape[-1] * value.element.bytes, self.target.l2 // 16
             )
             dense = estimate(vectors) <= width and loops_in(*indices[-2:-1]) <= op.reductions
+            far = dims.at_most(
+                FAR * self.target.l2 + 1, depth * op.extents[column] * value.element.bytes
+            )
+            if (
+                contiguous
+                and far
+                and len(op.reductions) == 1
+                and dims.at_most(height, STREAMED_ROWS)
+            ):
+                return None
             if estimate(height) < (32 if contiguous else 12) or (contiguous and (small or dense)):
                 return None
         return Layout((axes[0],), (width * lanes,), outer.order)

@@ -36,7 +36,7 @@ class StageSchedule:
     panel: int = 0
     """How many parallel loops stay outside those passes."""
     prefetch: int | None = None
-    """The packed input whose next panel is fetched while this one is in use. It is only a hint,
+    """The input whose next panel or pass is fetched while this one is in use. It is only a hint,
     but needs a reduction loop and a parallel `vector`."""
     epilogue: bool = False
     """Whether the next stage runs on this one's results while they are in registers, where
