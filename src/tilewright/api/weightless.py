@@ -1,8 +1,10 @@
 """Code that is compiled once, and then bound to any weights of the same types."""
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -12,13 +14,14 @@ from tilewright.api.request import Request
 from tilewright.api.sources import Format, Source
 from tilewright.codegen.driver.entry import parameters_of
 from tilewright.ir.core import Module
-from tilewright.runtime.artifact import Artifact
+from tilewright.runtime import abi
 from tilewright.runtime.cache import Cache
-from tilewright.runtime.memory import Array
+from tilewright.runtime.memory import Array, Block
 from tilewright.runtime.model import Model
+from tilewright.runtime.signature import TensorSpec
 from tilewright.transforms.prepare import PREPARE
 
-_NAMES, _PREPARES = "weights:names", "weights:prepares"
+_NAMES = "weights:names"
 
 
 class Weightless:
@@ -26,42 +29,58 @@ class Weightless:
 
     def __init__(self, module: Module, precision: str = "highest", cache: bool = True) -> None:
         text = mlir.print_module(module).encode(errors="surrogatepass")
-        request = Request(
-            Source(Format.MLIR, "<weightless>", text), precision=precision, cache=cache
-        )
-        build = Build(module, options_of(request))
-        self._main = Model(_code(build, request, "main"))
-        prepares = json.loads(self._main.artifact.metadata[_PREPARES])
-        self._prepare = Model(_code(build, request, PREPARE)) if prepares else None
-        self.packed = _names(self._prepare) if self._prepare else []
+        source = Source(Format.MLIR, "<weightless>", text)
+        self._request = Request(source, precision=precision, cache=cache)
+        self._entries: dict[str, Model | Build] = {}
+        """A build holds the first weights, so it stays only until its code is there."""
+        main = self._request.fetch()
+        self._names = json.loads(main.metadata[_NAMES]) if main else {}
+        found = {name: main if name == "main" else self._for(name).fetch() for name in self._names}
+        if found and all(found.values()):
+            self._entries = {name: Model(code) for name, code in found.items() if code}
+        else:
+            self._start(Build(module, options_of(self._request)))
+        self.packed: list[str] = self._names.get(PREPARE, [])
         """The weights that `bind` derives others from."""
-        self.in_place = _names(self._main)
+        self.in_place: list[str] = self._names["main"]
         """The weights that the model reads, those that `prepare` makes included."""
 
     def bind(self, weights: Mapping[str, Array], threads: int | None = None) -> Model:
-        """The arrays must be contiguous. This runs `prepare`, and compiles nothing."""
-        if self._prepare:
-            prepare = self._prepare.with_weights([weights[name] for name in self.packed], threads)
-            names = (spec.name for spec in prepare.outputs)
-            weights = {**weights, **dict(zip(names, prepare.run(()), strict=True))}
-        table = [np.require(weights[name], requirements=["C", "A"]) for name in self.in_place]
-        return self._main.with_weights(table, threads)
+        """The arrays must be contiguous. This runs `prepare`, and compiles nothing anew."""
+        if PREPARE in self._names:
+            prepare = self._model(PREPARE).with_weights(_table(weights, self.packed), threads)
+            places = _side_by_side(prepare.outputs)
+            prepare.run_into(list(places.values()))
+            weights = {**weights, **places}
+        return self._model("main").with_weights(_table(weights, self.in_place), threads)
+
+    def _for(self, entry: str) -> Request:
+        return self._request if entry == "main" else replace(self._request, function=entry)
+
+    def _start(self, build: Build) -> None:
+        """LLVM compiles `prepare` while Python lowers `main`, and `main` while `prepare` runs."""
+        functions = build.scheduled.functions
+        self._names = {f.name: [op.name for op in parameters_of(f).values()] for f in functions}
+        builds = {PREPARE: build.prepare} if PREPARE in self._names else {}
+        for name, entry in {**builds, "main": build}.items():
+            self._entries[name], _ = entry, entry._code
+
+    def _model(self, name: str) -> Model:
+        if isinstance(entry := self._entries[name], Build):
+            artifact = replace(entry.bare, metadata={_NAMES: json.dumps(self._names)})
+            if key := self._for(name).key:
+                Cache.from_environment().store(key, artifact)
+            entry = self._entries[name] = Model(artifact)
+        return entry
 
 
-def _code(build: Build, request: Request, entry: str) -> Artifact:
-    request = replace(request, function=entry)
-    if artifact := request.fetch():
-        return artifact
-    prepares = any(function.name == PREPARE for function in build.scheduled.functions)
-    build = build.prepare if entry == PREPARE else build
-    names = [op.name for op in parameters_of(build.scheduled["main"]).values()]
-    artifact = replace(
-        build.bare, metadata={_NAMES: json.dumps(names), _PREPARES: json.dumps(prepares)}
-    )
-    if request.key:
-        Cache.from_environment().store(request.key, artifact)
-    return artifact
+def _table(weights: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
+    return [np.require(weights[name], requirements=["C", "A"]) for name in names]
 
 
-def _names(model: Model) -> list[str]:
-    return list(json.loads(model.artifact.metadata[_NAMES]))
+def _side_by_side(specs: Sequence[TensorSpec]) -> dict[str, Array]:
+    """The bytes of each tensor, in one block: many small ones would not lie on huge pages."""
+    sizes = [math.prod(map(int, spec.shape)) * spec.dtype.itemsize for spec in specs]
+    *offsets, total = accumulate((n + -n % abi.ALIGNMENT for n in sizes), initial=0)
+    image = Block(total).array((total,), np.dtype(np.uint8))
+    return {s.name: image[i : i + n] for s, i, n in zip(specs, offsets, sizes, strict=True)}

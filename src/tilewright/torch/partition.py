@@ -5,7 +5,7 @@ those that leave a part. So they cost no copy, and results alias as they do in e
 """
 
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -44,14 +44,14 @@ class Part:
 
 
 class Partition:
-    def __init__(self, module: GraphModule, refused: Collection[Node], eager_random: bool) -> None:
-        self._module, self._refused, self._eager_random = module, refused, eager_random
+    def __init__(self, graph: Graph, refused: Collection[Node], eager_random: bool) -> None:
+        self._graph, self._refused, self._eager_random = graph, refused, eager_random
         self._kinds: dict[Node, Kind] = {}
         self._steps: list[Part | Node] = []
         self._definitions: dict[Any, Node] = {}
         self.missing: list[Node] = []
         """The ops that stay in PyTorch because they cannot be compiled."""
-        for node in module.graph.nodes:
+        for node in graph.nodes:
             self._place(node)
         for step in self._steps:
             if isinstance(step, Part):
@@ -62,10 +62,10 @@ class Partition:
             compiled = (node for node in part.nodes if self._kinds[node] is Kind.COMPILED)
             part.outputs = [node for node in compiled if node in self._needed]
 
-    def assemble(self, runners: Sequence[Callable[..., Any]]) -> GraphModule:
-        """The graph with a call in the place of each part."""
-        graph, calls = Graph(), dict(zip(self.parts, runners, strict=True))
-        inputs = self._module.graph.find_nodes(op="placeholder")
+    def assemble(self, segments: Sequence[Any], attributes: Mapping[str, Any]) -> GraphModule:
+        """The graph with a call in the place of each part, on the nodes that the segment asks for."""
+        graph, calls = Graph(), dict(zip(self.parts, segments, strict=True))
+        inputs = self._graph.find_nodes(op="placeholder")
         copies = {node: graph.node_copy(node) for node in inputs}
 
         def copy(node: Node) -> Node:
@@ -77,10 +77,11 @@ class Partition:
             if isinstance(step, Node):
                 copy(step)
             elif step.outputs:
-                results = graph.call_function(calls[step].__call__, tuple(map(copy, step.inputs)))  # type: ignore[operator]
+                arguments = tuple(map(copy, calls[step].arguments))
+                results = graph.call_function(calls[step].__call__, arguments)
                 for position, node in enumerate(step.outputs):
                     copies[node] = graph.call_function(operator.getitem, (results, position))
-        return GraphModule(self._module, graph)
+        return GraphModule(self._graph.owning_module or dict(attributes), graph)
 
     def _place(self, node: Node) -> None:
         kind = self._kinds[node] = self._kind(node)

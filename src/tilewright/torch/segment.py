@@ -1,7 +1,7 @@
 """One compiled part of a graph, as a function from tensors to tensors."""
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,8 +18,9 @@ from tilewright.ir.core import Module
 from tilewright.ir.maps import invert
 from tilewright.ir.tensor import Parameter
 from tilewright.ir.types import Array
+from tilewright.pipeline import seldom_collecting
 from tilewright.torch.partition import Part
-from tilewright.torch.weights import Bindings, Weight
+from tilewright.torch.weights import Bindings, Weight, views
 
 Reader = Callable[[Any], torch.Tensor]
 
@@ -27,6 +28,7 @@ Reader = Callable[[Any], torch.Tensor]
 @dataclass(frozen=True, slots=True)
 class Settings:
     frozen: bool
+    eager_random: bool
     precision: str
     cache: bool
 
@@ -34,7 +36,13 @@ class Settings:
 class Segment:
     """Tensors cross in the order that their axes have in memory, so channels-last needs no copy."""
 
-    def __init__(self, part: Part, weights: Collection[Node], settings: Settings) -> None:
+    def __init__(
+        self,
+        part: Part,
+        weights: Collection[Node],
+        attributes: Mapping[str, torch.Tensor],
+        settings: Settings,
+    ) -> None:
         inputs = [(node, _order(node)) for node in part.inputs]
         importer = Importer(guarded=True)
         importer.take(inputs)
@@ -47,16 +55,16 @@ class Segment:
         self._module = importer.finish(
             [(x.transpose(order) if order else x, name) for x, name, order in values]
         )
+        packed = {node for node, _ in inputs if node in weights and _is_packable(example(node))}
         self._weights = {
-            position: Weight(node.name, order)
+            position: Weight(node.name, order, attributes.get(str(node.target)))
             for position, (node, order) in enumerate(inputs)
-            if node in weights and _is_packable(example(node))
+            if node in packed
         }
-        self._readers = [
-            (position, _reader(example(node), order))
-            for position, (node, order) in enumerate(inputs)
-            if position not in self._weights
-        ]
+        self._readers = [_reader(example(x), order) for x, order in inputs if x not in packed]
+        self.arguments = [node for node in part.inputs if node not in packed]
+        """What a call takes: the inputs, and then the weights that are not attributes."""
+        self.arguments += [part.inputs[i] for i, w in self._weights.items() if w.stored is None]
         self._writers = [_writer(example(node), order) for node, order in outputs]
         self._absent = [i for i, node in enumerate(part.outputs) if example(node) is None]
         self._takes_seed, self._settings = importer.takes_seed, settings
@@ -64,9 +72,9 @@ class Segment:
         self._lock = threading.Lock()
 
     def __call__(self, *arguments: Any) -> list[torch.Tensor | None]:
-        weights = [arguments[position] for position in self._weights]
+        weights = arguments[len(self._readers) :]
         model = (self._bindings or self._compile(weights)).model_for(weights)
-        tensors = [read(arguments[position]) for position, read in self._readers]
+        tensors = [read(x) for read, x in zip(self._readers, arguments, strict=False)]
         if self._takes_seed:
             tensors.append(torch.randint(2**62, (), device="cpu"))
         arrays = model.run_unchecked([x.data_ptr() for x in tensors], [x.shape for x in tensors])
@@ -77,15 +85,16 @@ class Segment:
             results.insert(position, None)
         return results
 
+    @seldom_collecting()
     def _compile(self, tensors: Sequence[torch.Tensor]) -> Bindings:
         """This waits for the first call, because tracing never sees the weights' values."""
         with self._lock:
             if self._bindings is None:
-                pairs = zip(self._weights.items(), tensors, strict=True)
-                arrays = {position: weight.view(x) for (position, weight), x in pairs}
+                weights = list(self._weights.values())
+                arrays = dict(zip(self._weights, views(weights, tensors).values(), strict=True))
                 module, settings = _with_parameters(self._module, arrays), self._settings
                 code = Weightless(module, settings.precision, settings.cache)
-                self._bindings = Bindings(code, list(self._weights.values()), settings.frozen)
+                self._bindings = Bindings(code, weights, settings.frozen)
             return self._bindings
 
 
@@ -119,8 +128,12 @@ def _reader(fake: Any, order: Order) -> Reader:
         dtype = torch.float64 if isinstance(fake, torch.SymFloat | float) else torch.int64
         return lambda number: torch.tensor(number, dtype=dtype, device="cpu")
     if order is None:
-        return lambda x: x.resolve_neg().contiguous()
-    return lambda x: x.resolve_neg().permute(order).contiguous()
+        return _dense
+    return lambda x: _dense(x.permute(order))
+
+
+def _dense(x: torch.Tensor) -> torch.Tensor:
+    return x if x.is_contiguous() and not x.is_neg() else x.resolve_neg().contiguous()
 
 
 def _writer(fake: torch.Tensor, order: Order) -> Callable[[Array], torch.Tensor]:

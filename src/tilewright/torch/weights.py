@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 
 import torch
 
@@ -19,10 +19,15 @@ from tilewright.torch.checksum import Watch
 class Weight:
     name: str
     order: Order
+    stored: torch.Tensor | None
+    """The tensor, if the graph is tied to it. Otherwise each call passes one."""
 
-    def view(self, tensor: torch.Tensor) -> Array:
-        array = as_array(tensor)
-        return array.transpose(self.order) if self.order else array
+
+def views(weights: Sequence[Weight], passed: Sequence[torch.Tensor]) -> dict[str, Array]:
+    """Each weight's memory by its name, with the axes in the order that they have there."""
+    rest = iter(passed)
+    arrays = ((w, as_array(next(rest) if w.stored is None else w.stored)) for w in weights)
+    return {w.name: array.transpose(w.order) if w.order else array for w, array in arrays}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +47,14 @@ class Bindings:
         # A write through `.data` or NumPy leaves `_version` alone, so only the contents tell.
         self._watched = [] if frozen else code.packed
         read = {*self._watched, *code.in_place}
-        self._is_read = [weight.name in read for weight in weights]
+        self._is_read = [w.name in read for w in weights if w.stored is None]
+        self._stored = [w.stored for w in weights if w.stored is not None and w.name in read]
         self._bound: dict[tuple[int, ...], _Binding] = {}
 
     def model_for(self, tensors: Sequence[torch.Tensor]) -> Model:
         key, threads = tuple(map(id, tensors)), torch.get_num_threads()
-        addresses = list(map(torch.Tensor.data_ptr, compress(tensors, self._is_read)))
+        read = chain(compress(tensors, self._is_read), self._stored)
+        addresses = list(map(torch.Tensor.data_ptr, read))
         binding = self._bound.get(key)
         if (
             binding is None
@@ -68,7 +75,7 @@ class Bindings:
         addresses: list[int],
         threads: int,
     ) -> _Binding:
-        arrays = {w.name: w.view(x) for w, x in zip(self._weights, tensors, strict=True)}
+        arrays = views(self._weights, tensors)
         watch = Watch([arrays[name] for name in self._watched])
         checksums, bindings = watch.checksums(threads), weakref.ref(self)
 
