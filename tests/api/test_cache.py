@@ -49,6 +49,14 @@ def test_a_hit_imports_no_compiler(path, folder):
     assert folder.stat().st_mode & 0o077 == 0
 
 
+def test_the_default_folder_is_the_users(monkeypatch):
+    monkeypatch.delenv("TILEWRIGHT_CACHE_DIR")
+    monkeypatch.setenv("HOME", "/home/a")
+    for given, found in (("/b", "/b"), ("", "/home/a/.cache"), ("relative", "/home/a/.cache")):
+        monkeypatch.setenv("XDG_CACHE_HOME", given)
+        assert str(Cache.from_environment().folder) == f"{found}/tilewright"
+
+
 def test_the_cache_can_be_turned_off(path, folder):
     assert added(path, cache=False) == 1
     assert not folder.exists()

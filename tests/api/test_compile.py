@@ -8,11 +8,9 @@ import pytest
 
 import tilewright
 from tests.support.models import adding_onnx, onnx_model, ramp
-from tests.support.programs import ops_of
 from tilewright import InputError, ParseError, mlir, pipeline, targets
 from tilewright.api.build import Build
 from tilewright.frontends.onnx import import_onnx
-from tilewright.ir.tensor import Parameter
 
 TEXT = """
 func.func @square(%x: tensor<?x2xf32>) -> tensor<?x2xf32> {
@@ -77,6 +75,8 @@ def test_a_wrong_option_is_named(option):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS pointer"),
         (b"\xef\xbb\xbf" + b"\n" * 40 + b"<!DOCTYPE html><html>", "HTML page"),
         (b"PK\x03\x04", "zip archive"),
+        (pickle.dumps({"weight": 1}), "a Python pickle"),
+        (b"<!-- saved from url -->\n<html>", "HTML page"),
         (b"\x08\x09\xff\xff", "model"),
     ],
 )
@@ -108,14 +108,6 @@ def test_a_model_for_another_cpu_is_packed_here_but_does_not_run(tmp_path):
     for use in (lambda: model(ramp(1, 48)), lambda: tilewright.load(tmp_path / "model.twm")):
         with pytest.raises(tilewright.ArtifactError, match="this CPU is"):
             use()
-
-
-def test_weights_can_change_without_compiling_again():
-    build, x = Build(import_onnx(MATMUL), pipeline.Options(targets.host())), np.eye(48)
-    (weight,) = ops_of(build.module, Parameter)
-    first, second = (tilewright.Model(build.artifact(w)) for w in ({}, {weight.name: -WEIGHTS}))
-    assert first.artifact.code is second.artifact.code
-    np.testing.assert_array_equal([first(x), -second(x)], [WEIGHTS, WEIGHTS])
 
 
 @pytest.mark.parametrize("phase", pipeline.PHASES)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from tests.support.commands import PAIR, command, succeed, write_onnx
+from tilewright import InputError, TensorSpec
+from tilewright.cli.tensors import read_tensors
 
 X, Y = "2x2xf32=1 2 4 3", "2x2xf32=10"
 PRINTED = "2x2xf32=[11 12][14 13]\n2xi64=1 0\n"
@@ -82,6 +84,39 @@ def test_bad_inputs(inputs, reason):
     assert (status, out) == (1, "")
     assert reason in err
     assert not Path("unpickled").exists()
+
+
+def mutated(content, alphabet, rng):
+    content = list(content)
+    for _ in range(rng.integers(1, 4)):
+        at = rng.integers(len(content) + 1)
+        content[at : at + rng.integers(3)] = [alphabet[rng.integers(len(alphabet))]]
+    return content
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["text", "npy", "npz"])
+def test_a_mutated_input_is_read_or_refused(kind):
+    rng, specs = np.random.default_rng(0), [TensorSpec("x", ("n", 2), ARRAY.dtype)]
+    np.save("x.npy", ARRAY)
+    np.savez_compressed("x.npz", x=ARRAY)
+    texts = X, "x=2xui4=1 0xf", "0xi1=@/dev/null", "bf16=-inf", "@x.npy", "1e3"
+    words = [*"x=@~[],.-e0\0\n٣\udc80", "", "9" * 18 + "x", "1x" * 70, "9" * 5000, "f16", "i64"]
+    refused = 0
+    for case in range(600):
+        if kind == "text":
+            text = "".join(mutated(texts[case % len(texts)], words, rng))
+        else:
+            text = f"@mutant.{kind}"
+            alphabet = [*range(256), *b"(),'[]{}09-" * 20]
+            Path(text[1:]).write_bytes(
+                bytes(mutated(Path(f"x.{kind}").read_bytes(), alphabet, rng))
+            )
+        try:
+            read_tensors([text], specs)
+        except InputError:
+            refused += 1
+    assert 0 < refused < 600
 
 
 def test_outputs():

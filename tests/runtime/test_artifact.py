@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 
 import tilewright
 from tests.support.models import ramp, run_python, shifted
@@ -83,6 +84,21 @@ def test_a_header_with_wrong_values_is_refused_or_harmless(model, monkeypatch):
         except ArtifactError:
             refused += 1
     assert refused > 0.8 * len(headers)
+
+
+def test_a_mutated_header_with_a_right_checksum_is_loaded_or_refused(path):
+    content, rng = path.read_bytes(), np.random.default_rng(0)
+    end, refused = content.index(b'"runtime"') + 100, 0
+    places = [*range(32, end), *range(content.index(b'"inputs"'), content.index(b"\x7fELF"))]
+    for _ in range(500):
+        mutant = bytearray(content)
+        mutant[rng.choice(places)] = rng.choice(list(b'\0\xff"\\[]{},:-.e09'))
+        mutant[16:32] = xxhash.xxh3_128_digest(mutant[32:])
+        try:
+            tilewright.Model(decode(bytes(mutant))).link()
+        except ArtifactError:
+            refused += 1
+    assert 0 < refused < 500
 
 
 def test_a_later_version_is_named(path):

@@ -1,8 +1,10 @@
 """A model among threads, forks and signals."""
 
+import ctypes
 import multiprocessing
 import os
 import pickle
+import platform
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ import pytest
 
 import tilewright
 from tests.support.models import counting, ramp, run_python, shifted
+from tests.support.onnx_models import parse
 from tests.support.programs import build_module, tensor
 from tilewright.api import build
 from tilewright.ir.control import Seed
@@ -127,6 +130,18 @@ def test_ctrl_c_stops_one_long_kernel(handling):
     assert model([1, 2]).tolist() == [7, 7]
 
 
+def test_ctrl_c_stops_a_long_loop_that_reads_no_memory(handling):
+    graph = """g (int64 n) => (int64 y) <int64 zero = {0}, int64 one = {1}> {
+        r = Range(zero, n, one)  q = Mul(r, r)  y = ReduceMax<keepdims = 0>(q)
+    }"""
+    model = tilewright.compile(parse(graph))
+    handling(signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_soon()
+        model(10**12)
+    assert model(5) == 16
+
+
 def test_ctrl_c_does_not_wait_for_llvm(handling, monkeypatch):
     released = threading.Lock()
     released.acquire()
@@ -141,6 +156,27 @@ def test_ctrl_c_does_not_wait_for_llvm(handling, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         tilewright.compile(counting(), cache=False)
     released.release()
+
+
+def test_the_callers_rounding_mode_neither_applies_nor_changes():
+    model, libm = tilewright.compile(shifted(np.ones(2000, "f")), threads=2), ctypes.CDLL(None)
+    tiny, upward = np.full((500, 2000), 1e-20, "f"), {"x86_64": 0x800, "aarch64": 0x400000}
+    one = np.ones(1, "f")
+    libm.fesetround(upward[platform.machine()])
+    try:
+        result = model(tiny)
+        with pytest.raises(tilewright.InputError):
+            model(tiny[:, 1:])
+        callers = one + tiny[0, 0]
+    finally:
+        libm.fesetround(0)
+    assert (result == 1).all() and callers > 1
+
+
+def test_an_input_that_cannot_be_copied_is_an_error(model):
+    with pytest.raises(tilewright.RunError, match="out of memory"):
+        model(np.broadcast_to(WEIGHTS, (2**40, 2000)))
+    assert is_right(model, 3)
 
 
 def resident_bytes():

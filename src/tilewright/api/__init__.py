@@ -11,6 +11,7 @@ from tilewright.api.sources import Format, Source, open_source
 from tilewright.errors import InputError
 from tilewright.runtime.artifact import decode, read_artifact
 from tilewright.runtime.host import choose_threads, require_supported_system
+from tilewright.runtime.memory import out_of_memory
 from tilewright.runtime.model import Model
 from tilewright.runtime.signature import TensorSpec
 
@@ -53,12 +54,14 @@ def compile_request(request: Request, threads: int | None = None) -> Model:
     choose_threads(threads)
     if request.source.format is Format.ARTIFACT:
         return _precompiled(request, threads)
-    artifact = request.fetch()
-    if artifact is None:
+    try:
+        if artifact := request.fetch():
+            return Model(artifact, threads)
         from tilewright.api.specializing import compile_or_defer
 
         return compile_or_defer(request, threads)
-    return Model(artifact, threads)
+    except MemoryError as error:
+        raise out_of_memory(error) from None
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:

@@ -81,15 +81,9 @@ class Build:
     def llvm(self) -> str:
         return emit_llvm(self.lowered, self.options.target)
 
-    def artifact(
-        self, weights: Mapping[str, Array] | None = None, threads: int | None = None
-    ) -> Artifact:
-        """`weights` replace the parameters of those names. A second call compiles nothing."""
+    def artifact(self, threads: int | None = None) -> Artifact:
         if is_snapshot(self.module):
             return self._resume()
-        known = {op.name for f in self.module.functions for op in parameters_of(f).values()}
-        if unknown := sorted(set(weights or ()) - known):
-            raise InputError(f"the model has no weights called {unknown}")
         parameters = list(parameters_of(self.scheduled["main"]).values())
         sizes = [_byte_count(op) for op in parameters]
         *offsets, total = accumulate((n + -n % abi.ALIGNMENT for n in sizes), initial=0)
@@ -100,9 +94,9 @@ class Build:
             if op.array is None:
                 packed[op.name] = place
             else:
-                place[:] = _contents(op, weights or {})
+                place[:] = _contents(op)
         if packed:
-            self._pack(packed, weights or {}, threads)
+            self._pack(packed, threads)
         return replace(self.bare, offsets=tuple(offsets), weights=image)
 
     def snapshot(self) -> Module:
@@ -116,7 +110,7 @@ class Build:
 
     def _resume(self) -> Artifact:
         (op,) = parameters_of(self.module[SNAPSHOT]).values()
-        rest = decode(_contents(op, {}).tobytes(), "the module's saved signature")
+        rest = decode(_contents(op).tobytes(), "the module's saved signature")
         if rest.features != required_features(self.options.target):
             raise InputError(
                 f"the module's loops are for another CPU: its target was {rest.target}"
@@ -152,14 +146,12 @@ class Build:
         options = replace(self.options, target=targets.host())
         return Build(replace(self.scheduled, functions=(function,)), options)
 
-    def _pack(
-        self, places: Mapping[str, Array], weights: Mapping[str, Array], threads: int | None
-    ) -> None:
+    def _pack(self, places: Mapping[str, Array], threads: int | None) -> None:
         functions = (f for f in self.scheduled.functions if f.name == "prepare")
         for name in sorted(places.keys() - {port.name for f in functions for port in f.outputs}):
             raise InputError(f"the module holds no value for the weight {name!r}")
         build = self.prepare
-        sources = [_contents(op, weights) for op in parameters_of(build.module["main"]).values()]
+        sources = [_contents(op) for op in parameters_of(build.module["main"]).values()]
         # LLVM compiles `prepare` while Python lowers `main`, and `main` while `prepare` runs.
         shared_bridge({})
         pending = [build._code]
@@ -187,9 +179,9 @@ def _byte_count(op: Parameter) -> int:
     return dims.evaluate(dims.product(op.result.shape), {}) * op.result.element.bytes
 
 
-def _contents(op: Parameter, weights: Mapping[str, Array]) -> Array:
+def _contents(op: Parameter) -> Array:
     """The bytes of a parameter, in row-major order and aligned to its element."""
-    array = weights.get(op.name, op.array)
+    array = op.array
     if array is None:
         raise InputError(f"the module holds no value for the weight {op.name!r}")
     if array.nbytes != _byte_count(op) or array.itemsize != op.result.element.bytes:

@@ -11,11 +11,13 @@ import xxhash
 from tilewright import mlir
 from tilewright.api.request import Request
 from tilewright.api.sources import Format, Source, digest_file
+from tilewright.codegen.legality import check_kernels
 from tilewright.errors import InputError, ParseError
 from tilewright.frontends.stablehlo import import_stablehlo, is_stablehlo
 from tilewright.ir.core import Module
 from tilewright.ir.scalar import Constant
 from tilewright.ir.tensor import Parameter
+from tilewright.mlir.bytecode import refuse_linalg_bytecode
 from tilewright.transforms.entry import fix_shapes, select_entry
 
 SNAPSHOT = "artifact"
@@ -45,7 +47,7 @@ def import_module(request: Request) -> Module:
         return select_entry(module, function)
     if source.format is Format.MODULE:
         module = source.content
-    elif is_stablehlo(content := _utf8(source.read())):
+    elif is_stablehlo(content := _read_mlir(source)):
         module, function = import_stablehlo(content, source.name, function), None
     else:
         module = _parse_linalg(content, source.name, function)
@@ -57,7 +59,10 @@ def import_module(request: Request) -> Module:
             )
         return module
     module = select_entry(module, function)
-    return fix_shapes(module, shapes) if shapes else module
+    module = fix_shapes(module, shapes) if shapes else module
+    if "phase" in module.metadata:
+        check_kernels(module)
+    return module
 
 
 def is_snapshot(module: Module) -> bool:
@@ -65,7 +70,7 @@ def is_snapshot(module: Module) -> bool:
 
 
 def parse_text(source: Source) -> Module:
-    content = _utf8(source.read())
+    content = _read_mlir(source)
     if not is_stablehlo(content):
         module = _parse_linalg(content, source.name)
     else:
@@ -101,7 +106,10 @@ def digest_module(module: Module) -> bytes:
     return digest.digest()
 
 
-def _utf8(content: bytes) -> bytes:
+def _read_mlir(source: Source) -> bytes:
+    """StableHLO's bytecode, or text in UTF-8."""
+    content = source.read()
+    refuse_linalg_bytecode(content, source.name)
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16", errors="replace").encode()
     return content.removeprefix(codecs.BOM_UTF8)

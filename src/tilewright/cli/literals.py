@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.errors import InputError
 from tilewright.runtime.files import reading
 from tilewright.runtime.memory import Array
-from tilewright.runtime.signature import dtype_named
+from tilewright.runtime.signature import MAX_RANK, dtype_named
 
 SHOWN_ELEMENTS = 256
 
@@ -42,14 +42,17 @@ def parse_literal(text: str, wanted: np.dtype[Any]) -> Array:
         shape, dtype, values = (), wanted, text
     else:
         raise InputError("expected @FILE.npy, or a tensor such as 2x2xf32=1 2 3 4")
+    if len(shape) > MAX_RANK:
+        raise InputError(f"a tensor has at most {MAX_RANK} axes, found {len(shape)}")
     count = math.prod(shape)
     if values and values.startswith("@"):
-        return _read_raw(values[1:], dtype, count).reshape(shape)
-    numbers = [_number(word, dtype) for word in re.findall(r"[^\s,\[\]]+", values or "")]
-    if len(numbers) not in (1, count) and values is not None:
-        raise InputError(f"expected {count} values or one, found {len(numbers)}")
-    try:
+        flat = _read_raw(values[1:], dtype, count)
+    else:
+        numbers = [_number(word, dtype) for word in re.findall(r"[^\s,\[\]]+", values or "")]
+        if len(numbers) not in (1, count) and values is not None:
+            raise InputError(f"expected {count} values or one, found {len(numbers)}")
         flat = np.array(numbers or [0], dtype)
+    try:
         return flat.reshape(shape) if flat.size == count else np.full(shape, flat[0], dtype)
     except (ValueError, MemoryError):
         raise InputError(f"a tensor of shape {list(shape)} is too large") from None
@@ -64,8 +67,6 @@ def _read_raw(path: str, dtype: np.dtype[Any], count: int) -> Array:
 
 
 def _number(word: str, dtype: np.dtype[Any]) -> float:
-    import ml_dtypes
-
     digits = {"true": "1", "false": "0"}.get(word.lower(), word)
     try:
         number = float(digits) if is_float(dtype) else int(digits, 16 if "x" in digits else 10)
@@ -77,8 +78,9 @@ def _number(word: str, dtype: np.dtype[Any]) -> float:
     elif dtype == np.bool_:
         fits = number in (0, 1)
     else:
-        bounds = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-        fits = bounds.min <= number <= bounds.max
+        bits = 4 if dtype.name.endswith("int4") else 8 * dtype.itemsize
+        least = 0 if dtype.name.startswith("u") else -(1 << bits - 1)
+        fits = least <= number < least + (1 << bits)
     if not fits:
         raise InputError(f"{word} is out of the range of {type_name(dtype)}")
     return number

@@ -1,5 +1,6 @@
 """`tilewright run`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -47,7 +48,7 @@ def run(
     )
     compiled = options.compile_with_progress(request, threads)
     specs = compiled.outputs
-    archives = [Path(text[1:]).expanduser() for text in outputs or () if is_archive(text)]
+    archives = [Path(os.path.expanduser(text[1:])) for text in outputs or () if is_archive(text)]
     places = _places([text for text in outputs or () if not is_archive(text)], specs)
     for path in (*archives, *filter(None, places.values())):
         check_destination(path, model)
@@ -78,7 +79,7 @@ def _places(texts: Sequence[str], specs: Sequence[TensorSpec]) -> Mapping[int, P
         if text not in ("-", *SKIPPED) and not text.startswith("@"):
             raise typer.BadParameter(f"expected @FILE.npy, found {text!r}", param_hint="--output")
         if text not in SKIPPED:
-            places[position] = None if text == "-" else Path(text[1:]).expanduser()
+            places[position] = None if text == "-" else Path(os.path.expanduser(text[1:]))
     paths = [path.resolve() for path in places.values() if path]
     if len(set(paths)) < len(paths):
         raise typer.BadParameter("two results cannot share an .npy file", param_hint="--output")

@@ -1,11 +1,10 @@
 """Gives each `--input`, `--output` or `--expected-output` to a port, and reads or makes arrays."""
 
 import io
+import os
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 
@@ -133,7 +132,7 @@ def _read(text: str, spec: TensorSpec) -> Array:
 
 
 def _load(path: str) -> dict[str, Array]:
-    with reading(Path(path).expanduser(), InputError) as file:
+    with reading(os.path.expanduser(path), InputError) as file:
         source = file if file.seekable() else io.BytesIO(file.read())
         start = source.read(len(_NPY))
         if not start.startswith((_NPY, _ZIP)):
@@ -142,7 +141,8 @@ def _load(path: str) -> dict[str, Array]:
         try:
             content = np.load(source, allow_pickle=False)
             arrays = {"arr_0": content} if start == _NPY else dict(content)
-        except (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as e:
+        # NumPy evaluates the header and zipfile has several codecs, so damage may raise anything.
+        except Exception as e:
             reason = "it holds Python objects" if "allow_pickle" in str(e) else e
             raise InputError(f"cannot read {path}: {reason}") from None
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):

@@ -15,7 +15,7 @@ from tilewright.errors import ArtifactError
 from tilewright.runtime import abi
 from tilewright.runtime.files import SNIFFED_BYTES, digest_rest, reading, refuse_impostor, replacing
 from tilewright.runtime.memory import Array, Block, prefer_huge_pages
-from tilewright.runtime.signature import TensorSpec, dtype_named
+from tilewright.runtime.signature import MAX_RANK, TensorSpec, dtype_named
 
 MAGIC = b"\x89TWM\r\n\x1a\n"
 VERSION = 1
@@ -25,7 +25,6 @@ _PREFIX = struct.Struct("<8sQ16s")
 _SIZES = struct.Struct("<3Q")
 """The lengths of the header, the code and the weights."""
 _MAX_SCRATCH = 1 << 20
-_MAX_RANK = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,7 +147,7 @@ def _parse(image: Array, name: str) -> Artifact:
 
 def _spec(port: dict[str, Any]) -> TensorSpec:
     shape = _each(port["shape"], int, str)
-    _count(len(shape), _MAX_RANK)
+    _count(len(shape), MAX_RANK)
     return TensorSpec(_typed(port["name"], str), shape, dtype_named(_typed(port["dtype"], str)))
 
 

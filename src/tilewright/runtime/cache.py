@@ -44,10 +44,10 @@ class Cache:
 
     @staticmethod
     def from_environment() -> "Cache":
-        if not (folder := os.environ.get("TILEWRIGHT_CACHE_DIR")):
-            import platformdirs
-
-            folder = platformdirs.user_cache_dir("tilewright")
+        # To import platformdirs for this would add a tenth to a small model's start.
+        caches = os.environ.get("XDG_CACHE_HOME", "")
+        default = os.path.join(caches if os.path.isabs(caches) else "~/.cache", "tilewright")
+        folder = os.environ.get("TILEWRIGHT_CACHE_DIR") or default
         return Cache(Path(os.path.expanduser(folder)), _limit())
 
     def fetch(self, key: str) -> Artifact | None:

@@ -18,8 +18,14 @@ _CHUNK = 256 * 1024
 
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
-    b"<!doctype html": "an HTML page; download the raw file, not the page that shows it",
-    b"<html": "an HTML page; download the raw file, not the page that shows it",
+    **dict.fromkeys(
+        (b"<!doctype html", b"<html", b"<head", b"<!--"),
+        "an HTML page; download the raw file, not the page that shows it",
+    ),
+    **dict.fromkeys(
+        (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
+        "a Python pickle, perhaps a PyTorch checkpoint",
+    ),
     b"<?xml": "an XML document, perhaps a server's error message",
     b"pk\x03\x04": "a zip archive, perhaps a PyTorch checkpoint",
     b"\x1f\x8b": "a gzip archive; unpack it first",

@@ -50,6 +50,10 @@ class Block:
         return sys.getrefcount(self._pages) == self._idle_references
 
 
+def out_of_memory(error: MemoryError) -> RunError:
+    return RunError(f"out of memory: {error}".removesuffix(": "))
+
+
 def growing_block(size: int) -> Block:
     """Sizes tend to creep up from call to call, and pages that stay untouched cost nothing."""
     try:

@@ -14,7 +14,7 @@ from tilewright.runtime.frame import Frame, Words
 from tilewright.runtime.host import choose_threads
 from tilewright.runtime.inputs import Inputs, conform, explain_shapes, in_order
 from tilewright.runtime.loader import Library, load_object
-from tilewright.runtime.memory import Array
+from tilewright.runtime.memory import Array, out_of_memory
 from tilewright.runtime.signature import TensorSpec
 
 
@@ -167,6 +167,8 @@ class Model:
                     output.reclaim()
             self._execute(frame, arrays)
             return [output.take() for output in frame.outputs]
+        except MemoryError as error:
+            raise out_of_memory(error) from None
         finally:
             idle.append(frame)
 

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+MAX_RANK = 64
+"""That of a NumPy array."""
+
 
 @dataclass(frozen=True, slots=True)
 class TensorSpec:

@@ -7,11 +7,14 @@ from tilewright.codegen.llvm.text import Term
 from tilewright.codegen.llvm.writer import CONTEXT, Rules, Writer, phi
 from tilewright.ir.control import For, If, While
 from tilewright.ir.core import Block, Value
-from tilewright.ir.dims import Symbol, at_most, bounds
+from tilewright.ir.dims import Symbol, at_most, bounds, coefficient
+from tilewright.ir.memory import Load, Store, View
 from tilewright.runtime import abi
 
 _UNPOLLED_ITERATIONS = 4096
 """A loop around more than this looks for a cancellation at each of its own iterations."""
+_LONG_LOOP, _CHEAP_POLL = 2**24, 256
+"""So does one that may run longer than the first in all, around at least the second."""
 
 Edge = tuple[Sequence[Term], str]
 """The values that arrive in a block, and the label that they come from."""
@@ -20,7 +23,7 @@ Edge = tuple[Sequence[Term], str]
 def poll(w: Writer) -> None:
     """Return from the function if the run is cancelled."""
     slot = w.displace(CONTEXT, abi.Context.CANCEL * abi.WORD)
-    flag = w.let("i64", f"load volatile i64, {slot}")
+    flag = w.let("i64", f"load atomic volatile i64, {slot} monotonic, align {abi.WORD}")
     w.return_if(w.compare("icmp ne", flag, 0), abi.Status.CANCELLED)
 
 
@@ -60,7 +63,7 @@ def repeat(
 
 
 def _is_small(term: Term) -> bool:
-    return term.name.isdigit() and int(term.name) < 2**32
+    return term.name.isdigit() and int(term.name) < 2**16
 
 
 def _phis(targets: Sequence[Term], edges: Sequence[Edge]) -> list[str]:
@@ -79,7 +82,7 @@ def _merge(w: Writer, edges: Sequence[Edge]) -> list[Term]:
 
 def _for(w: Writer, op: For) -> None:
     def body() -> list[Term]:
-        if w.is_entry or _most_iterations(op.body) > _UNPOLLED_ITERATIONS:
+        if w.is_entry or _must_poll(op):
             poll(w)
         return w.block(op.body)
 
@@ -91,14 +94,28 @@ def _for(w: Writer, op: For) -> None:
     )
 
 
+def _must_poll(op: For) -> bool:
+    inner = _most_iterations(op.body)
+    if inner > _UNPOLLED_ITERATIONS:
+        return True
+    if _trips(op) * max(inner, 1) <= _LONG_LOOP:
+        return False
+    # The hot loops walk through a buffer, whose size bounds their time.
+    accesses = (each for each in op.body.walk() if isinstance(each, Load | Store | View))
+    walks = any(coefficient(each.offset, op.index) not in (None, 0) for each in accesses)
+    return inner >= _CHEAP_POLL or not walks
+
+
+def _trips(op: For) -> float:
+    return max(bounds(op.upper - op.lower)[1], 0) / max(bounds(op.step)[0], 1)
+
+
 def _most_iterations(block: Block) -> float:
     """A bound on how often the innermost loops of `block` run."""
     total = 0.0
     for op in block.ops:
         inner = sum(map(_most_iterations, op.regions))
-        if isinstance(op, For) and (span := bounds(op.upper - op.lower)[1]) > 0:
-            inner = span / max(bounds(op.step)[0], 1) * max(inner, 1)
-        total += inner
+        total += trips * max(inner, 1) if isinstance(op, For) and (trips := _trips(op)) else inner
     return total
 
 
