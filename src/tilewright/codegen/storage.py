@@ -14,6 +14,9 @@ from tilewright.ir.memory import Alloc, Load, Store
 from tilewright.ir.scalar import Constant
 from tilewright.ir.tensor import Empty, Fill, Insert
 from tilewright.ir.types import BufferType, TensorType
+from tilewright.targets import CACHE_LINE
+
+_SHORT_ROW = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,8 @@ class Storage:
                 if isinstance(into.op, Insert):
                     self._buffers[into] = self._buffers[op.result]
         self._tiles: dict[Value, list[tuple[Axis, Window] | None]] = {}
+        self._aligned: set[Value] = set()
+        """The scratch tiles whose rows are padded, so that each starts a cache line."""
         self._allocated: list[tuple[Value, Builder]] = []
 
     def allocate(self, b: Builder, value: Value, windows: Mapping[Axis, Window]) -> None:
@@ -50,6 +55,8 @@ class Storage:
             )
             for index in compose(stage.op.result_maps[value.position], stage.point)
         ]
+        if self._has_long_rows(value):
+            self._aligned.add(value)
         spent = next(
             (old for old, at in self._allocated if at is b and self._replaces(stage, value, old)),
             None,
@@ -81,6 +88,7 @@ class Storage:
         return (
             reads == {op.result_maps[new.position]}
             and (new.type, self._tiles[new]) == (old.type, self._tiles[old])
+            and (new in self._aligned) == (old in self._aligned)
             and not op.reductions
             and not any(old in other.op.operands for other in later)
         )
@@ -130,4 +138,24 @@ class Storage:
             else:
                 axis, window = tiled
                 tile[axis] = axis.index - window.start, window.limit
-        return list(tile.values())
+        *outer, last = tile.values() or [(0, 1)]
+        if outer and value in self._aligned:
+            last = last[0], dims.round_up(last[1], CACHE_LINE // value.element.bytes)
+        return [*outer, last]
+
+    def _has_long_rows(self, value: Value) -> bool:
+        """Whether each stage runs along the whole last axis with a loop that is no other's."""
+        if not value.shape or self._tiles[value][-1] or dims.at_most(value.shape[-1], _SHORT_ROW):
+            return False
+        for stage in self._nests.stages:
+            op = stage.op
+            for used, indices in zip(
+                (*op.operands, *op.results), (*op.maps, *op.result_maps), strict=True
+            ):
+                if (
+                    used is value
+                    and indices
+                    and not isinstance(compose(indices, stage.point)[-1], Symbol)
+                ):
+                    return False
+        return True
