@@ -4,6 +4,7 @@ import onnx
 
 from tests.fuzz.onnx import layers, movements, pointwise
 from tests.fuzz.onnx.graph import OnnxGraph
+from tilewright import Error
 from tilewright.frontends.onnx import NeedsInputs, import_onnx
 from tilewright.ir.interpreter import interpret
 from tilewright.ir.verifier import verify
@@ -71,7 +72,7 @@ def check(case, blame=False):
     """Raises if the case fails. Returns remarks on where the peer was overruled."""
     try:
         _compare(build(case), case)
-    except AssertionError:
+    except (AssertionError, Error):
         graph = build(case, arbitrate=True)
         if not graph.overruled:
             raise

@@ -1,5 +1,7 @@
 """Steps for ONNX's reductions, contractions and windows."""
 
+import operator
+
 import numpy as np
 
 from tests.fuzz.drafting import is_float, need
@@ -57,10 +59,11 @@ def cumulative(d):
 
 def softmax(d):
     name = d.one_of("Softmax", "LogSoftmax")
-    x = d.first(name, ranks=RANKS, accuracy=MEAN)
-    return d.op(
-        name, x, axis=an_axis(d, x) if x.rank < 2 else d.maybe(an_axis(d, x)), accuracy=MEAN
-    )
+    # ONNX Runtime's LogSoftmax loses NaN, and the reference evaluator lacks the older definition.
+    accuracy = BLEND if name == "LogSoftmax" and d.opset < 13 else MEAN
+    x = d.first(name, ranks=RANKS, accuracy=accuracy)
+    axis = an_axis(d, x)
+    return d.op(name, x, axis=axis if x.rank < 2 else d.maybe(axis), accuracy=accuracy)
 
 
 def normalization(d):
@@ -176,6 +179,9 @@ def convolution(d):
         settings |= {f"{n}_zero_point": d.maybe(d.operand((), x.dtype)) for n in "xw"}
     if name == "ConvTranspose" and settings["strides"]:
         settings["output_padding"] = d.maybe([d.rng.randrange(n) for n in settings["strides"]])
+        # ONNX Runtime's result is too short if the padding that SAME asks for is negative.
+        covered = all(map(operator.ge, kernel, settings["strides"]))
+        need(covered or groups == 1 or settings["auto_pad"] in (None, "VALID"))
     bias = d.maybe(d.operand([groups * each], x.dtype, BLEND))
     return d.op(name, x, weights, B=bias, accuracy=BLEND, **settings)
 
