@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from tilewright.codegen.legality import check_kernels
 from tilewright.codegen.llvm import emit_llvm
 from tilewright.errors import InputError
 from tilewright.ir.core import Module, Op
@@ -47,9 +48,9 @@ def _to_llvm(
     module: Module, observe: Observer | None, target: str, fast_math: bool, function: str
 ) -> str:
     options = Options(find_target(target), fast_math=fast_math)
-    module = lower(
-        select_entry(module, function or None), options, stop="schedule", observe=observe
-    )
+    module = select_entry(module, function or None)
+    check_kernels(module)
+    module = lower(module, options, stop="schedule", observe=observe)
     module = lower(replace(module, functions=(module["main"],)), options, observe=observe)
     return emit_llvm(module, options.target)
 

@@ -1,10 +1,13 @@
 """Bad text gets a `tilewright.Error` that says where and why."""
 
+import io
 import random
 import re
 
 import pytest
+from iree.compiler import ir
 
+import tilewright
 from tests.support.mlir import PROGRAMS, through_iree
 from tilewright.errors import Error, ParseError, UnsupportedError
 from tilewright.mlir import parse, print_module
@@ -122,6 +125,15 @@ def test_a_long_chain_of_ops_and_calls_needs_no_deep_stack():
     chain = "".join(f"%{i + 1} = arith.negf %{i} : f32\n" for i in range(3000))
     module = parse(f"{text} func.func @f1200(%0: f32) -> f32 {{ {chain} return %3000 : f32 }}")
     assert print_module(module).count("arith.negf") == 3000
+
+
+def test_bytecode_of_linalg_is_named_with_how_to_convert_it(tmp_path):
+    content = io.BytesIO()
+    with ir.Context():
+        ir.Module.parse(PROGRAMS["aliases"]).operation.write_bytecode(content)
+    (tmp_path / "m.mlirbc").write_bytes(content.getvalue())
+    with pytest.raises(UnsupportedError, match=r"m\.mlirbc is MLIR bytecode.*iree-opt"):
+        tilewright.compile(tmp_path / "m.mlirbc", cache=False)
 
 
 def mutate(rng, tokens):
