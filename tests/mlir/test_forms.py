@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import tilewright
-from tests.support.mlir import evaluate, read_back
+from tests.support.mlir import evaluate, read_back, through_iree
 from tests.support.programs import assert_close
-from tilewright.mlir import parse
+from tilewright.mlir import parse, print_module
 
 A = np.arange(6, dtype=np.int32).reshape(2, 3)
 LOWER = """{ ^bb0(%x: i32, %y: i32): %c = arith.cmpi slt, %x, %y : i32
@@ -136,6 +136,25 @@ FORMS = {
         "2x4",
         [[2, 1, 0, -(2**31)], [5, 4, 3, -(2**31)]],
     ),
+    "generate from slices": (
+        """%r = tensor.generate { ^bb0(%i: index):
+          %row = tensor.extract_slice %a[%i, 1] [1, 2] [1, 1] : A to tensor<2xi32>
+          %x = tensor.extract %row[%i] : tensor<2xi32>  tensor.yield %x : i32 } : R""",
+        "2",
+        [1, 5],
+    ),
+    "sparse constant": (
+        "%r = arith.constant sparse<[[0, 1], [1, 2]], [7, 8]> : R",
+        "2x3",
+        [[0, 7, 0], [0, 0, 8]],
+    ),
+    "select between sizes": (
+        """%n = tensor.dim %a, %c1 : A  %e = tensor.empty(%c1) : A
+        %wide = arith.cmpi sgt, %n, %c1 {tag = distinct[0]<unit>} : index
+        %r = arith.select %wide, %a, %e : A""",
+        "2x?",
+        A,
+    ),
     "standard dialect": (
         """%two = constant dense<2> : tensor<2x3xi32>  %s = tensor.cast %a : A to R
         %n = dim %a, %c1 : A  %q = divi_signed %s, %two : R
@@ -198,7 +217,7 @@ FORMS = {
         """%e = iree_linalg_ext.set_encoding %a : A -> E
         %r = iree_linalg_ext.unset_encoding %e : E -> R""".replace(
             "E",
-            "tensor<2x?xi32, #iree_linalg_ext.encoding<role = lhs, element_types = [i32, i32, i32]>>",
+            "tensor<2x?xi32, #iree_linalg_ext.encoding<role = lhs, element_types = [i8, i8, i8]>>",
         ),
         "2x?",
         A,
@@ -289,7 +308,7 @@ def form(name):
 def test_a_form_computes_what_its_documentation_says(name):
     module, expected = parse(form(name)), [np.int32(FORMS[name][2])]
     assert_close(evaluate(module, A), expected)
-    assert_close(evaluate(read_back(module), A), expected)
+    assert_close(evaluate(through_iree(print_module(module, weights=True)), A), expected)
     assert_close(tilewright.compile(module, cache=False).run([A]), expected)
 
 

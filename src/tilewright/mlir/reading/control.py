@@ -44,7 +44,7 @@ def _region_block(r: Reader, region: Region, types: Sequence[Type]) -> Block:
     return r.block(arguments, lambda: r.run(region, arguments))
 
 
-def _branch(
+def branch(
     r: Reader, op: Operation, condition: Value, then: Fill, otherwise: Fill
 ) -> Sequence[Value]:
     # Both sides of a select run, which is harmless unless one may loop.
@@ -70,7 +70,7 @@ def _branch(
 
 def _if(r: Reader, op: Operation, condition: Value) -> Sequence[Value]:
     then, otherwise = (*op.regions, Region())[:2]
-    return _branch(r, op, condition, lambda: r.run(then), lambda: r.run(otherwise))
+    return branch(r, op, condition, lambda: r.run(then), lambda: r.run(otherwise))
 
 
 def _switch(r: Reader, op: Operation, index: Value) -> Sequence[Value]:
@@ -79,12 +79,12 @@ def _switch(r: Reader, op: Operation, index: Value) -> Sequence[Value]:
         half = len(cases) // 2
         if half:
             below = r.b.compare("slt", index, cases[half][0])
-            return _branch(r, op, below, lambda: choose(cases[:half]), lambda: choose(cases[half:]))
+            return branch(r, op, below, lambda: choose(cases[:half]), lambda: choose(cases[half:]))
         if not cases:
             return r.run(op.regions[0])
         equal = r.b.compare("eq", index, cases[0][0])
         default = op.regions[0]
-        return _branch(r, op, equal, lambda: r.run(cases[0][1]), lambda: r.expand(default, ()))
+        return branch(r, op, equal, lambda: r.run(cases[0][1]), lambda: r.expand(default, ()))
 
     return choose(sorted(zip(get(op, "cases"), op.regions[1:], strict=True), key=lambda c: c[0]))
 

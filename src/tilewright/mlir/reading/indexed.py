@@ -7,7 +7,7 @@ from tilewright.ir import dims
 from tilewright.ir.builder import build_block
 from tilewright.ir.core import Block, Value
 from tilewright.ir.dims import Dim
-from tilewright.ir.maps import LOOPS, identity
+from tilewright.ir.maps import LOOPS, identity, invert
 from tilewright.ir.signatures import expect
 from tilewright.ir.tensor import Reshape, Scatter
 from tilewright.ir.types import I1
@@ -69,7 +69,15 @@ def _overwriting(into: Value) -> Block:
 def _tensor_scatter(r: Reader, op: Operation, updates: Value, into: Value, indices: Value) -> Value:
     axes, batch = get(op, "scatter_dims"), len(indices.shape) - 1
     window = [1 if axis in axes else size for axis, size in enumerate(into.shape)]
-    return _emit_scatter(r, (updates, indices, into), batch, axes, window, _overwriting(into))
+    # The scattered axes come first, which is the only form that IREE's scatter can print.
+    order = [*sorted(axes), *(axis for axis in range(len(window)) if axis not in axes)]
+    moves = order != sorted(order)
+    source = r.b.transpose(into, order) if moves else into
+    leading, window = [order.index(axis) for axis in axes], [window[axis] for axis in order]
+    result = _emit_scatter(
+        r, (updates, indices, source), batch, leading, window, _overwriting(into)
+    )
+    return r.b.transpose(result, invert(order)) if moves else result
 
 
 def _map_store(r: Reader, op: Operation, source: Value, into: Value) -> Value:

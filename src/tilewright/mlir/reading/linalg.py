@@ -1,4 +1,4 @@
-"""The linalg dialect. Every op but a fill becomes generics."""
+"""The linalg dialect, and `tensor.generate`. Every op but a fill becomes generics."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,19 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.core import Value
 from tilewright.ir.maps import LOOPS, Map, identity, invert, loops_in, projection
 from tilewright.ir.signatures import expect
-from tilewright.ir.tensor import Fill
+from tilewright.ir.tensor import Empty, Fill
 from tilewright.ir.types import F32, F64, I1, I32, INDEX, Scalar, TensorType
-from tilewright.mlir.reading.generics import Compute, elementwise, map_tensors, structured
+from tilewright.mlir.reading.generics import (
+    Compute,
+    elementwise,
+    loop_indices,
+    map_tensors,
+    structured,
+)
 from tilewright.mlir.reading.named_ops import NAMED_OPS
 from tilewright.mlir.reading.reader import Reader, Rule
 from tilewright.mlir.reading.sequential import element_loops, makes_tensors
-from tilewright.mlir.reading.types import get, integers, plain
+from tilewright.mlir.reading.types import get, integers, plain, result_type
 from tilewright.mlir.syntax.tree import Operation
 
 _STRUCTURAL = frozenset(
@@ -91,14 +97,28 @@ def _with_body(
     reductions: frozenset[int] = frozenset(),
 ) -> Sequence[Value]:
     region = op.regions[0]
+    # In older files the body of a map has no argument for the output.
+    count = max(len(region.arguments), len(operands) - (op.name == "linalg.map"))
+
+    def compute(*arguments: Value) -> Sequence[Value]:
+        return r.run(region, arguments[:count])
+
     if r.body is None and makes_tensors(region):
-        return element_loops(r, op, operands, maps)
+        return element_loops(r, op, operands, maps, compute)
     for inner in region.walk() if r.body is None else ():
         if inner.name == "arith.constant" and inner.results[0].type.kind == "tensor":
             r.read(inner)
-    # In older files the body of a map has no argument for the output.
-    count = max(len(region.arguments), len(operands) - (op.name == "linalg.map"))
-    return _emit(r, op, operands, maps, lambda *a: r.run(region, a[:count]), reductions)
+    return _emit(r, op, operands, maps, compute, reductions)
+
+
+def _generate(r: Reader, op: Operation, *sizes: Value) -> Sequence[Value]:
+    into, region = r.b.value(Empty, (), result_type(r, op, sizes)), op.regions[0]
+    rank = len(into.shape)
+    if r.body is None and makes_tensors(region):
+        return element_loops(
+            r, op, [into], [identity(rank)], lambda _: r.run(region, [*map(r.b.dim, r.point)])
+        )
+    return elementwise(r, into.shape, [], lambda: r.run(region, loop_indices(r, rank)))
 
 
 def written_maps(op: Operation) -> list[Map]:
@@ -272,4 +292,5 @@ RULES: dict[str, Rule] = {
     "linalg.transpose": _rearrange,
     "linalg.broadcast": _rearrange,
     "linalg.softmax": _softmax,
+    "tensor.generate": _generate,
 }

@@ -7,7 +7,8 @@ import ml_dtypes
 import numpy as np
 
 from tilewright.ir.signatures import Violation, expect
-from tilewright.ir.types import I1, I4, Array, Scalar
+from tilewright.ir.types import I1, I4, I64, Array, Scalar
+from tilewright.mlir.limits import MAX_SPARSE_ELEMENTS
 from tilewright.mlir.reading.reader import Unsupported
 from tilewright.mlir.syntax.attributes import AttributeParser
 from tilewright.mlir.syntax.tree import Bits, Elements, WrittenType
@@ -64,18 +65,39 @@ def decode(parser: AttributeParser, constant: Elements) -> Array:
     if text.startswith('"'):
         return _unpack(_hexadecimal(text.strip('"')), shape, element)
     text = re.sub(r"//[^\n]*", "", text)
-    tokens = re.findall(r"[^\s,\[\]]+", text)
-    array = numbers([_number(token) for token in tokens], element)
-    if "[" not in text and len(tokens) == 1:
+    if constant.sparse:
+        return _sparse(text, shape, element)
+    array = _listed(text, element)
+    if "[" not in text and len(array) == 1:
         return array.reshape(())
     count = math.prod(shape)
-    expect(len(tokens) == count, f"{constant.type} needs {count} values, found {len(tokens)}")
+    expect(len(array) == count, f"{constant.type} needs {count} values, found {len(array)}")
     if count:
         brackets = re.sub(r"[^,\[\]]+", "", text)
         expect(
             brackets == _skeleton(shape), f"the brackets do not have the shape of {constant.type}"
         )
     return array.reshape(shape)
+
+
+def _listed(text: str, element: Scalar) -> Array:
+    return numbers([_number(token) for token in re.findall(r"[^\s,\[\]]+", text)], element)
+
+
+def _sparse(text: str, shape: tuple[int, ...], element: Scalar) -> Array:
+    """`[[coordinates], ...], [values]`, where one number may stand for either list."""
+    if math.prod(shape) > MAX_SPARSE_ELEMENTS:
+        raise Unsupported(f"a sparse constant has at most {MAX_SPARSE_ELEMENTS} elements")
+    array = np.zeros(shape, element.dtype())
+    if text:
+        cut = text.rindex("[") if text.endswith("]") else text.rindex(",")
+        coordinates = _listed(text[:cut], I64)
+        points = (coordinates if "[" in text[:cut] else coordinates.repeat(len(shape))).reshape(
+            -1, len(shape)
+        )
+        expect(((points >= 0) & (points < shape)).all(), "a coordinate lies outside the tensor")
+        array[tuple(points.T)] = _listed(text[cut:], element)
+    return array
 
 
 def _skeleton(shape: tuple[int, ...]) -> str:

@@ -19,7 +19,8 @@ from tilewright.ir.scalar import (
     Extract,
 )
 from tilewright.ir.signatures import expect
-from tilewright.ir.types import I64, INDEX, TensorType, VectorType, integer
+from tilewright.ir.types import I1, I64, INDEX, TensorType, VectorType, integer
+from tilewright.mlir.reading.control import branch
 from tilewright.mlir.reading.generics import map_tensors
 from tilewright.mlir.reading.literals import element_type, normal_range
 from tilewright.mlir.reading.reader import Reader, Rule, Unsupported
@@ -155,6 +156,10 @@ def _lifted(rule: Rule) -> Rule:
             raise Unsupported("the only rounding mode that is supported is to_nearest_even")
         if not any(isinstance(operand.type, TensorType) for operand in operands):
             return rule(r, op, *operands)
+        if op.name == "arith.select" and operands[0].type is I1:
+            condition, then, otherwise = operands
+            if then.shape != otherwise.shape:
+                return branch(r, op, condition, lambda: [then], lambda: [otherwise])
         return map_tensors(r, operands, lambda *elements: rule(r, op, *elements) or ())
 
     return read

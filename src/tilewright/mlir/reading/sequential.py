@@ -1,6 +1,6 @@
 """A structured op whose body makes tensors becomes loops over its elements."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim
@@ -22,9 +22,13 @@ def makes_tensors(region: Region) -> bool:
 
 
 def element_loops(
-    r: Reader, op: Operation, operands: Sequence[Value], maps: Sequence[Map]
+    r: Reader,
+    op: Operation,
+    operands: Sequence[Value],
+    maps: Sequence[Map],
+    compute: Callable[..., Sequence[Value]],
 ) -> Sequence[Value]:
-    count, region = len(op.results), op.regions[0]
+    count = len(op.results)
     extents, fitted = fit_operands(r, operands, maps, count)
 
     def nest(point: list[Dim], outputs: Sequence[Value]) -> Sequence[Value]:
@@ -37,7 +41,7 @@ def element_loops(
             for value, place in zip((*fitted[:-count], *outputs), places, strict=True)
         ]
         outer, r.point = r.point, point
-        results = r.run(region, elements[: len(region.arguments)])
+        results = compute(*elements)
         r.point = outer
         expect(len(results) == count, f"must yield {count} values")
         return [

@@ -94,11 +94,6 @@ def _from_elements(r: Reader, op: Operation, *scalars: Value) -> Value:
     return result
 
 
-def _generate(r: Reader, op: Operation, *sizes: Value) -> Sequence[Value]:
-    shape = r.mixed(op.results[0].type.shape, iter(sizes))
-    return elementwise(r, shape, [], lambda: r.run(op.regions[0], loop_indices(r, len(shape))))
-
-
 def _concat(r: Reader, op: Operation, *sources: Value) -> Value:
     axis, first = get(op, "dim"), sources[0].shape
     expect(0 <= axis < len(first), f"has no dimension {axis}")
@@ -301,7 +296,6 @@ RULES: dict[str, Rule] = {
     "tensor.extract": _extract,
     "tensor.insert": _insert,
     "tensor.from_elements": _from_elements,
-    "tensor.generate": _generate,
     "tensor.concat": _concat,
     "tensor.reshape": _reshape,
     "tensor.collapse_shape": _collapse,

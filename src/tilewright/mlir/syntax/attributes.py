@@ -258,19 +258,23 @@ class AttributeParser(Scanner):
             self.type()
             self.accept(":")
             return tuple(self.items("", self._number, ">"))
-        if self.peek("dense") or self.peek("dense_resource"):
+        if any(map(self.peek, ("dense", "dense_resource", "sparse"))):
             return self._elements()
         if self.peek("loc"):
             self.trailing_location()
             return Opaque("loc", "")
-        if other := next(filter(self.accept, ("affine_set", "strided", "sparse")), None):
+        if self.accept("distinct"):
+            self.balanced()
+            return Opaque("distinct", self.balanced())
+        if other := next(filter(self.accept, ("affine_set", "strided")), None):
             return Opaque(other, self.balanced(), self.type() if self.accept(":") else None)
         if not self.sees(WORD) and not self.peek("!"):
             self.expected("an attribute")
         return self.type()
 
     def _elements(self) -> Elements:
-        named = self.word() == "dense_resource"
+        kind = self.word()
+        named = kind == "dense_resource"
         self.expect("<")
         start = self.position
         resource = self.name() if named else None
@@ -278,7 +282,7 @@ class AttributeParser(Scanner):
             self.expect(">")
         span = (start, start) if named else self._span_until(">", start)
         self.expect(":")
-        return Elements(self.type(), span, resource)
+        return Elements(self.type(), span, resource, kind == "sparse")
 
     # Locations
 

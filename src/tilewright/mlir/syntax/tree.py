@@ -59,6 +59,7 @@ class Elements:
     type: WrittenType
     span: tuple[int, int]
     resource: str | None = None
+    sparse: bool = False
 
 
 @dataclass(frozen=True, slots=True)
