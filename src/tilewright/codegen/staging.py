@@ -52,7 +52,8 @@ def stage_panel(b: Builder, op: Parallel) -> tuple[Parallel, Parallel | None]:
     body = read.finish(reduce.body.arguments, (values.get(v, v) for v in reduce.body.results))
     reading = replace(reduce, parts=1, body=prune(body))
     values = dict(zip(reduce.results, reading.results, strict=True))
-    ops = tuple(reading if inner is reduce else clone(inner, values) for inner in op.body.ops)
+    at = op.body.ops.index(reduce)
+    ops = (*op.body.ops[:at], reading, *(clone(inner, values) for inner in op.body.ops[at + 1 :]))
     loops = (*op.loops[: op.panel], *reduce.loops)
     filling = replace(op, loops=loops, body=prune(fill.finish((), ())))
     return replace(op, body=Block((), ops, ())), filling
