@@ -46,6 +46,7 @@ from tilewright.transforms.sibling_reductions import merge_sibling_reductions
 from tilewright.transforms.split_reduction import split_reduction
 from tilewright.transforms.tile_reduction import tile_reduction
 from tilewright.transforms.unit_dims import fold_unit_dims
+from tilewright.transforms.wide_sums import widen_sums
 from tilewright.transforms.winograd import winograd
 
 
@@ -93,6 +94,7 @@ def _schedule(module: Module, options: Options) -> Module:
 PHASES: dict[str, list[tuple[str, Pass]]] = {
     "import": [("inline", lambda m, _: inline_calls(m))],
     "simplify": [
+        ("widen-sums", lambda m, _: widen_sums(m)),
         ("canonicalize", lambda m, _: canonicalize(m)),
         ("fold-unit-dims", lambda m, _: fold_unit_dims(m)),
         ("canonicalize", lambda m, _: canonicalize(m)),
