@@ -114,6 +114,7 @@ def test_the_report_in_a_browser(layers, tmp_path):
     assert found["points"] == found["kernels"] > 0
     assert all("linalg.generic" in ir for ir in found["code"][::2])
     assert all("ret" in assembly for assembly in found["code"][1::2])
+    assert "Cause: " in found["text"]
     assert "set-encoding applied" in found["text"]
     assert "declined: " in found["text"]
 

@@ -32,14 +32,15 @@ def test_a_serial_kernel_bounds_the_speed_up():
     [
         ({"arithmetic_seconds": 0.9}, "arithmetic, near the peak"),
         ({"memory_seconds": 0.9}, "memory traffic"),
+        ({"arithmetic_seconds": 0.6, "memory_seconds": 0.5}, "arithmetic and memory traffic"),
         ({"vectorized": False}, "not vectorized"),
         ({"workgroups": 1}, "runs on one thread"),
-        ({"workgroups": 3}, "3 workgroups leave threads idle"),
+        ({"workgroups": 3}, "idle threads"),
         ({"workgroups": 64, "memory_seconds": 0.1}, "slow memory access"),
     ],
 )
 def test_causes(facts, cause):
-    assert KernelProfile("kernel", 1.0, 1, (), bytes=1, **facts).cause(threads=2) == cause
+    assert KernelProfile("kernel", 1.0, 1, (), bytes=1, **facts).cause(threads=2).label == cause
 
 
 def test_identical_kernels_are_one_row(tmp_path):

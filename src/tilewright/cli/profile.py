@@ -110,7 +110,7 @@ def _as_json(result: "Profile", inputs: dict[str, str]) -> dict[str, Any]:
                 "gbytes_per_second": kernel.gbytes,
                 "share_of_limit": kernel.share_of_limit,
                 "bound": None if kernel.bytes is None else kernel.bound,
-                "cause": kernel.cause(result.limits.threads),
+                "cause": kernel.cause(result.limits.threads).label,
             }
             for kernel in result.kernels
         ],

@@ -17,6 +17,8 @@ from tilewright.profiling.trace import Trace
 WIDTH, HEIGHT = 560, 380
 LEFT, RIGHT, TOP, BOTTOM = 52, 14, 22, 42
 FAR_FROM_LIMIT = 0.4
+WORTH_GAINING = 0.02
+"""The share of a run below which a kernel's slack would only distract."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,12 @@ def render(name: str, inputs: Mapping[str, str], result: Profile, trace: Trace |
         "printable": printable,
         "number": lambda value, style: "" if value is None else format(value, style),
     }
-    slack = [kernel for kernel in result.kernels if _grade(kernel) in ("middling", "far")]
+    slack = [
+        kernel
+        for kernel in result.kernels
+        if _grade(kernel) in ("middling", "far")
+        and kernel.seconds - kernel.least_seconds > WORTH_GAINING * result.kernel_seconds
+    ]
     return environment.from_string(template).render(
         name=name,
         inputs=inputs,

@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import partial
 
 from tilewright.ir import dims
@@ -23,6 +24,45 @@ MOST_RUNS = 10_000
 MANY_CORES = (16, 64)
 NEAR_LIMIT = 0.7
 BRIEF_SECONDS = 3e-6
+
+
+class Cause(Enum):
+    """Why a kernel takes as long as it does: in a few words, and for a newcomer."""
+
+    UNKNOWN = "its work is not known", "No limit can be computed for it."
+    ARITHMETIC = (
+        "arithmetic, near the peak",
+        "The cores are busy. Only less arithmetic, narrower types or more cores help.",
+    )
+    TRAFFIC = (
+        "memory traffic",
+        "Its data comes nearly as fast as it can. Only fewer bytes or narrower types help.",
+    )
+    BOTH = (
+        "arithmetic and memory traffic",
+        "Each takes much of its time, and the two do not fully overlap.",
+    )
+    BRIEF = "too brief to reach a limit", "Starting it takes as long as its work."
+    SCALAR = "not vectorized", "Its heaviest loop takes one element at a time."
+    SERIAL = (
+        "runs on one thread",
+        "It is too small to share out, or its steps depend on each other.",
+    )
+    UNEVEN = "idle threads", "Its workgroups do not divide evenly among the threads."
+    LOOP = (
+        "slow inner loop",
+        "Its instructions are not all multiply-adds, or they wait for each other.",
+    )
+    ACCESS = (
+        "slow memory access",
+        "Its data comes slowly: in strides, from another core, or in several passes.",
+    )
+
+    def __init__(self, label: str, explanation: str) -> None:
+        self.label, self.explanation = label, explanation
+
+    def __str__(self) -> str:
+        return self.label
 
 
 @dataclass(frozen=True)
@@ -66,22 +106,24 @@ class KernelProfile:
     def gbytes(self) -> float | None:
         return self.bytes and self.bytes / self.seconds / 1e9
 
-    def cause(self, threads: int) -> str:
-        """The likeliest reason that it takes as long as it does."""
+    def cause(self, threads: int) -> Cause:
+        """The likeliest one."""
         share, pieces = self.share_of_limit, self.workgroups or threads
         if share is None:
-            return "its work is not known"
+            return Cause.UNKNOWN
         if share >= NEAR_LIMIT:
-            return "arithmetic, near the peak" if self.bound == "arithmetic" else "memory traffic"
+            return Cause.ARITHMETIC if self.bound == "arithmetic" else Cause.TRAFFIC
         if self.seconds / self.calls < BRIEF_SECONDS:
-            return "too brief to reach a limit"
+            return Cause.BRIEF
+        if self.arithmetic_seconds + self.memory_seconds >= self.seconds:
+            return Cause.BOTH
         if not self.vectorized:
-            return "not vectorized"
+            return Cause.SCALAR
         if pieces == 1 < threads:
-            return "runs on one thread"
+            return Cause.SERIAL
         if pieces / (math.ceil(pieces / threads) * threads) < 0.8:
-            return f"{pieces} workgroups leave threads idle"
-        return "slow inner loop" if self.bound == "arithmetic" else "slow memory access"
+            return Cause.UNEVEN
+        return Cause.LOOP if self.bound == "arithmetic" else Cause.ACCESS
 
 
 @dataclass(frozen=True)

@@ -37,17 +37,3 @@ def load_object(code: bytes, exports: Iterable[str]) -> Library:
         raise ArtifactError(f"the model's code cannot be linked: {error}") from None
     block.make_executable(linked.writable)
     return library
-
-
-def __getattr__(name: str) -> object:  # TEMPORARY
-    if name not in ("LLVM_LOCK", "host_machine"):
-        raise AttributeError(name)
-    from tilewright.runtime.backend import LLVM_LOCK, binding
-
-    def host_machine():
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        target = binding.Target.from_triple(binding.get_process_triple())
-        return target.create_target_machine(opt=0, reloc="pic", codemodel="small")
-
-    return {"LLVM_LOCK": LLVM_LOCK, "host_machine": host_machine}[name]

@@ -368,7 +368,7 @@ define internal i64 @usable_cores() nounwind {
   ret i64 %cores
 }
 
-; The file's first number, divided by its second if it has one, rounded up.
+; The file's first number, divided by its second if it has one.
 define internal i64 @read_ratio(ptr %path, i64 %default) nounwind {
 entry:
   %first.at = alloca i64
@@ -385,8 +385,6 @@ read:
 done:
   %first = load i64, ptr %first.at
   %second = load i64, ptr %second.at
-  %padded = add i64 %first, %second
-  %rounded = sub i64 %padded, 1
-  %ratio = udiv i64 %rounded, %second
+  %ratio = udiv i64 %first, %second
   ret i64 %ratio
 }
