@@ -87,17 +87,20 @@ class OnnxGraph(Graph):
         names = ["" if x is None else f"x{i}" for i, x in enumerate(arrays)]
         feed = {name: x for name, x in zip(names, arrays, strict=True) if name}
         results = [f"y{i}" for i in range(op.outputs)]
-        model = self._model(
-            [op.node(names, results)],
-            [declared(name, x.dtype, x.shape) for name, x in feed.items()],
-            map(helper.make_empty_tensor_value_info, results),
-        )
+
+        def alone(op):
+            return self._model(
+                [op.node(names, results)],
+                [declared(name, x.dtype, x.shape) for name, x in feed.items()],
+                map(helper.make_empty_tensor_value_info, results),
+            )
+
         try:
-            theirs = oracle(model, feed)
+            theirs = oracle(alone(_with_explicit_padding(op, arrays)), feed)
         except _REFUSALS:
             raise DoesNotFit from None
-        if self._arbitrate and not _agree(ours := interpreted_with(model, feed), theirs):
-            specified = _specified(model, feed)
+        if self._arbitrate and not _agree(ours := interpreted_with(alone(op), feed), theirs):
+            specified = _specified(alone(op), feed)
             if specified and _agree(ours, specified):
                 self.overruled.add(op.name)
                 return specified
@@ -131,6 +134,24 @@ def code_of(dtype):
 
 def declared(name, dtype, shape):
     return helper.make_tensor_value_info(name, code_of(dtype), shape)
+
+
+def _with_explicit_padding(op, arrays):
+    """ONNX Runtime's automatic padding leaves out dilations, so it is given the specified pads."""
+    attributes = dict(op.attributes)
+    if op.name == "ConvTranspose" or not (mode := attributes.pop("auto_pad", "")).startswith(
+        "SAME"
+    ):
+        return op
+    kernel = attributes.get("kernel_shape") or arrays[1].shape[2:]
+    strides, gaps = (attributes.get(key, [1] * len(kernel)) for key in ("strides", "dilations"))
+    totals = [
+        max((size - 1) // stride * stride + (taps - 1) * gap + 1 - size, 0)
+        for size, taps, stride, gap in zip(arrays[0].shape[2:], kernel, strides, gaps, strict=True)
+    ]
+    less, more = [n // 2 for n in totals], [n - n // 2 for n in totals]
+    pads = less + more if mode == "SAME_UPPER" else more + less
+    return op._replace(attributes=attributes | {"pads": pads})
 
 
 def interpreted_with(model, feed):

@@ -181,7 +181,7 @@ def convolution(d):
         settings["output_padding"] = d.maybe([d.rng.randrange(n) for n in settings["strides"]])
         # ONNX Runtime's result is too short if the padding that SAME asks for is negative.
         covered = all(map(operator.ge, kernel, settings["strides"]))
-        need(covered or groups == 1 or settings["auto_pad"] in (None, "VALID"))
+        need(covered or settings["auto_pad"] in (None, "VALID"))
     bias = d.maybe(d.operand([groups * each], x.dtype, BLEND))
     return d.op(name, x, weights, B=bias, accuracy=BLEND, **settings)
 
