@@ -54,6 +54,20 @@ def test_equal_kernels_share_one_function():
     check_native(module, {"n": 0}, {"n": 9})
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_parts_of_a_long_concat_share_their_code(axis):
+    shapes = [(N, 5 * n) if axis else (n, N) for n in range(1, 21)]
+
+    def body(b, *parts):
+        return b.concat([*parts, elementwise(b, "negf", parts[0])], axis)
+
+    module = build_module([tensor(*shape) for shape in shapes], body)
+    assert (
+        sum(isinstance(op, Launch) for f in bufferized(module).functions for op in f.body.ops) == 1
+    )
+    check_native(module, {"n": 0}, {"n": 3}, {"n": 3000})
+
+
 def test_a_long_driver_is_split_into_short_functions():
     def body(b, x):
         first = x = cumulate(b, x)
@@ -168,6 +182,21 @@ def test_a_loop_that_fills_a_tensor_never_copies_it():
     module = build_module([tensor(8, 4)], body)
     (loop,) = ops_of(bufferized(module), For, abi.RUN)
     assert not any(isinstance(op, Copy) for op in loop.body.walk())
+    check_native(module)
+
+
+def test_nested_loops_update_one_tensor_in_place():
+    def body(b, x):
+        def row(b, i, table):
+            def cell(b, j, table):
+                return b.insert(cumulate(b, b.slice(table, [i, j], [2, 1])), table, [i + 1, j + 1])
+
+            return b.loop(0, 11, [table], cell)
+
+        return b.loop(0, 5, [x], row)
+
+    module = build_module([tensor(7, 12)], body)
+    assert len(ops_of(bufferized(module), Copy, abi.RUN)) == 1
     check_native(module)
 
 

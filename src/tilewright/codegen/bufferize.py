@@ -13,10 +13,12 @@ from dataclasses import replace
 
 from tilewright.codegen.buffers import WORDS
 from tilewright.codegen.driver.control import translate_control
+from tilewright.codegen.driver.copies import placements
 from tilewright.codegen.driver.entry import parameters_of, read_inputs, write_shape
 from tilewright.codegen.driver.outline import Outliner, kernels_of
 from tilewright.codegen.driver.records import SCRATCH_COUNT, record_in
 from tilewright.codegen.driver.region import Driver, Region
+from tilewright.codegen.driver.unrolled import tiny_ops
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Function, Module, Value
 from tilewright.ir.rewrite import prune
@@ -45,6 +47,8 @@ def _entry(function: Function, outliner: Outliner, scratch: Iterator[int]) -> Fu
         scratch,
         weights={key: position for position, key in enumerate(parameters_of(function))},
         timers={op: timer for timer, op in enumerate(kernels_of(function), start=1)},
+        tiny=tiny_ops(body),
+        placements=placements(body),
         values=dict(zip(body.arguments, arguments, strict=True)),
         control=translate_control,
     )

@@ -2,10 +2,10 @@
 
 A tensor that leaves a region does so in a record, which grows to fit whatever shape it has. A loop
 has two for each tensor that it carries: the body reads the current one and fills the spare one,
-and then they swap. A tensor that the body updates in place stays where it is.
+and then they swap. A tensor that the body updates in place needs none, and stays where it is.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from tilewright.codegen.driver.region import Region
@@ -47,7 +47,7 @@ def _for(outer: Region, op: For) -> None:
     axes = _dynamic_axes(op.body.arguments, op.results)
     inits = _start(outer, op, axes)
     body = Region(outer.driver, op.body, outer.scope | {op.index})
-    arguments, pairs = _enter(body, inits, axes, _tensors(op.operands))
+    arguments, pairs = _enter(body, inits, axes, outer.starts[op])
     block = _advance(body, arguments, axes, pairs, dict(enumerate(op.body.arguments)))
     types = [init.type for init in inits]
     results = outer.b.emit(For, inits, types, op.index, op.lower, op.upper, op.step, block)
@@ -57,7 +57,7 @@ def _for(outer: Region, op: For) -> None:
 def _while(outer: Region, op: While) -> None:
     axes = _dynamic_axes(op.before.arguments)
     passed_axes = _dynamic_axes(op.after.arguments, op.results)
-    carried = _tensors(op.operands)
+    carried = outer.starts[op]
     inits = _start(outer, op, axes)
 
     before = Region(outer.driver, op.before, outer.scope)
@@ -66,6 +66,8 @@ def _while(outer: Region, op: While) -> None:
     unclaimed = {op.before.arguments[position]: position for position in carried}
     current, records = {}, {}
     for position in _tensors(passed):
+        if position in outer.storage.updates.get(op, ()):
+            continue
         root = before.storage.root(passed[position])
         if root in unclaimed:
             current[unclaimed.pop(root)] = op.after.arguments[position]
@@ -82,13 +84,16 @@ def _while(outer: Region, op: While) -> None:
 
 
 def _start(outer: Region, op: For | While, axes: Axes) -> list[Value]:
-    records = {position: outer.starts[op, position] for position in _tensors(op.operands)}
+    records, sources = outer.starts[op], list(op.operands)
+    for position in outer.storage.updates.get(op, ()):
+        outer.prepare(op, position)
+        sources[position] = op.results[position]
     pairs = {position: (record, outer.new_record()) for position, record in records.items()}
-    return [*outer.send(op.operands, axes, records), *_flatten(pairs)]
+    return [*outer.send(sources, axes, records), *_flatten(pairs)]
 
 
 def _enter(
-    region: Region, sent: Sequence[Value], axes: Axes, carried: Sequence[int]
+    region: Region, sent: Sequence[Value], axes: Axes, carried: Iterable[int]
 ) -> tuple[list[Value], Pairs]:
     arguments = [Value(value.type) for value in sent]
     given = iter(arguments)

@@ -1,17 +1,18 @@
 """Moves the work of a model into private functions, one for each distinct kernel."""
 
 from collections.abc import Hashable, Sequence, Set
+from functools import partial
 
 from tilewright.codegen.buffers import (
     WORDS,
     Steps,
     buffer_type,
-    in_parallel,
     load,
     store,
     view,
     when,
 )
+from tilewright.codegen.driver.copies import CHUNK, Placement, copy_bytes, copy_rows
 from tilewright.codegen.rows.scan import emit_scan
 from tilewright.codegen.rows.scatter import emit_scatter
 from tilewright.codegen.rows.sort import emit_sort
@@ -21,17 +22,16 @@ from tilewright.ir.builder import Builder
 from tilewright.ir.clone import used_symbols
 from tilewright.ir.control import Call
 from tilewright.ir.core import Function, Op, Origin, Value
-from tilewright.ir.dims import Dim, Symbol
+from tilewright.ir.dims import Symbol
 from tilewright.ir.driver import CallContext, Clock, Copy, Pointer
 from tilewright.ir.fingerprint import fingerprint
 from tilewright.ir.kernel import Kernel, Launch
 from tilewright.ir.tensor import Scan, Scatter, Sort, TopK
 from tilewright.ir.types import I8, INDEX, BufferType, TensorType
 from tilewright.runtime import abi
-from tilewright.targets import KIB, Target
+from tilewright.targets import Target
 
 OUTLINED = (Kernel, TopK, Sort, Scan, Scatter)
-COPY_CHUNK = 128 * KIB
 
 
 def kernels_of(function: Function) -> list[Op]:
@@ -63,15 +63,31 @@ class Outliner:
 
     def copy(self, b: Builder, source: Value, destination: Value, type_: TensorType) -> None:
         count = type_.size * type_.element.bytes
-        if dims.at_most(count, COPY_CHUNK):
+        if dims.at_most(count, CHUNK):
             b.emit(Copy, (source, destination), (), type_.size)
         else:
             arguments = [view(b, source, 0, I8), view(b, destination, 0, I8), b.dim(count)]
-            self._call(b, "copy", "copy", arguments, _copy_bytes)
+            self._call(b, "copy", "copy", arguments, copy_bytes)
 
-    def tick(self, b: Builder, timer: int) -> None:
-        """If the caller asks for timings, charge the time since the last tick to `timer`."""
-        self._call(b, "tick", "tick", [b.dim(timer)], _tick)
+    def place(self, b: Builder, placement: Placement, source: Value, destination: Value) -> None:
+        element, destination = source.element, view(b, destination, placement.offset)
+        if placement.rows == 1:
+            self.copy(b, source, destination, TensorType((placement.length,), element))
+        else:
+            sizes = map(b.dim, (placement.rows, placement.length, placement.stride))
+            define = partial(copy_rows, self.target.vector_bytes // element.bytes)
+            name = f"copy_rows_{element}"
+            self._call(b, name, name, [source, destination, *sizes], define)
+
+    def tick(self, b: Builder, timer: int, guarded: bool = False) -> None:
+        """If the caller asks for timings, charge the time since the last tick to `timer`.
+
+        A `guarded` tick takes more code, and saves a call.
+        """
+        if guarded:
+            when(b, b.compare("ne", _timers(b), 0), lambda b: self.tick(b, timer))
+        else:
+            self._call(b, "tick", "tick", [b.dim(timer)], _tick)
 
     def _call(
         self,
@@ -105,19 +121,12 @@ class Outliner:
                 emit_scatter(b, op, operands, results, self.target)
 
 
-def _copy_bytes(b: Builder, source: Value, destination: Value, size: Value) -> None:
-    count = b.bind(size, Symbol("bytes"))
-
-    def chunk(b: Builder, index: Dim, _: Dim) -> None:
-        start = index * COPY_CHUNK
-        ends = view(b, source, start), view(b, destination, start)
-        b.emit(Copy, ends, (), dims.minimum(count - start, COPY_CHUNK))
-
-    in_parallel(b, dims.ceildiv(count, COPY_CHUNK), count - 2 * COPY_CHUNK, chunk)
+def _timers(b: Builder) -> Value:
+    return load(b, b.value(CallContext, (), WORDS), abi.Context.TIMERS.value)
 
 
 def _tick(b: Builder, timer: Value) -> None:
-    address = load(b, b.value(CallContext, (), WORDS), abi.Context.TIMERS.value)
+    address = _timers(b)
 
     def charge(b: Builder) -> None:
         words = b.value(Pointer, (address,), BufferType(INDEX))

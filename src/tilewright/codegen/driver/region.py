@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 
-from tilewright.codegen.buffers import all_of, buffer_type, load, store
+from tilewright.codegen.buffers import buffer_type, store
+from tilewright.codegen.driver.copies import Placement
 from tilewright.codegen.driver.outline import OUTLINED, Outliner
 from tilewright.codegen.driver.records import (
     context_table,
@@ -14,17 +15,21 @@ from tilewright.codegen.driver.records import (
     reserve,
     scratch_record,
 )
-from tilewright.codegen.driver.storage import Storage, updated_operands
+from tilewright.codegen.driver.storage import Storage
+from tilewright.codegen.driver.unrolled import Elements, is_few, unroll
+from tilewright.codegen.rows.scatter import scatter_in_order
+from tilewright.codegen.tables import lower_extract
 from tilewright.ir.builder import Builder
 from tilewright.ir.clone import clone
 from tilewright.ir.control import For, If, Seed, While
 from tilewright.ir.core import Block, Op, Value
 from tilewright.ir.dims import Symbol
 from tilewright.ir.fingerprint import fingerprint
-from tilewright.ir.memory import Alloc
+from tilewright.ir.kernel import Kernel
+from tilewright.ir.memory import Alloc, Load
 from tilewright.ir.scalar import Bind, Constant, Extract
-from tilewright.ir.tensor import Empty, Parameter, Reshape
-from tilewright.ir.types import INDEX, TensorType
+from tilewright.ir.tensor import Empty, Parameter, Reshape, Scatter
+from tilewright.ir.types import TensorType
 from tilewright.runtime import abi
 
 
@@ -37,6 +42,9 @@ class Driver:
     """The positions of the scratch records that are still free."""
     weights: Mapping[Hashable, int]
     timers: Mapping[Op, int]
+    tiny: Set[Op]
+    """The ops that run in the driver itself."""
+    placements: Mapping[Op, Placement]
     values: dict[Value, Value]
     """The buffer or the scalar that stands for each value."""
     control: Callable[[Region, If | For | While], None]
@@ -54,8 +62,9 @@ class Region:
         # An entry is handed its builder, and its arguments are the user's arrays.
         self.storage = Storage(block, writable=block.arguments if b is None else ())
         self.homes: dict[Value, Value] = {}
-        self.starts: dict[tuple[Op, int], Value] = {}
-        """The record in which a loop expects each tensor that it carries."""
+        self.starts: dict[Op, dict[int, Value]] = {}
+        """The record in which a loop expects each tensor that it does not update in place."""
+        self.known: dict[Value, Elements] = {}
 
     def new_record(self) -> Value:
         return scratch_record(self.b, next(self.driver.scratch))
@@ -88,11 +97,14 @@ class Region:
 
     def _aim_at_loop(self, op: For | While) -> None:
         consumed = self.storage.consumed(op)
+        records = self.starts[op] = {}
         for position, init in enumerate(op.operands):
-            if isinstance(init.type, TensorType):
-                record = self.starts[op, position] = self.new_record()
+            if isinstance(init.type, TensorType) and position not in self.storage.updates.get(
+                op, ()
+            ):
+                records[position] = self.new_record()
                 if init in consumed:
-                    self.aim(init, record)
+                    self.aim(init, records[position])
 
     def _translate(self, op: Op) -> None:
         b, values = self.b, self.values
@@ -101,6 +113,7 @@ class Region:
                 self.driver.control(self, op)
             case Reshape():
                 values[op.result] = values[op.operands[0]]
+                self.known[op.result] = self.known.setdefault(op.operands[0], {})
             case Empty():
                 values[op.result] = self._allocate(op.result)
             case Constant(types=(TensorType() as type_,)):
@@ -125,33 +138,44 @@ class Region:
     def _allocate(self, value: Value) -> Value:
         if value in self.homes:
             return reserve(self.b, self.homes[value], value.tensor.size, value.element)
-        return self.b.value(Alloc, (), buffer_type(value.type), value.tensor.size, "arena")
+        space = "stack" if value.op in self.driver.tiny and is_few(value.shape) else "arena"
+        return self.b.value(Alloc, (), buffer_type(value.type), value.tensor.size, space)
+
+    def prepare(self, op: Op, position: int) -> Value:
+        """Give a result its buffer, which holds the operand that the result updates, if any."""
+        result, updated = op.results[position], self.storage.updates.get(op, {}).get(position)
+        source = None if updated is None else self.values[op.operands[updated]]
+        if source and self.storage.root(result) is not result:
+            self.values[result] = source
+            return source
+        buffer = self.values[result] = self._allocate(result)
+        if source:
+            self.driver.outliner.copy(self.b, source, buffer, result.tensor)
+        return buffer
 
     def _call(self, op: Op) -> None:
-        outliner, updates = self.driver.outliner, updated_operands(op)
+        outliner, is_tiny = self.driver.outliner, op in self.driver.tiny
         operands = [self.values[operand] for operand in op.operands]
-        for position, result in enumerate(op.results):
-            if self.storage.root(result) is not result:
-                self.values[result] = operands[updates[position]]
-                continue
-            buffer = self.values[result] = self._allocate(result)
-            if position in updates:
-                outliner.copy(self.b, operands[updates[position]], buffer, result.tensor)
-        outliner.call(self.b, op, [*operands, *(self.values[r] for r in op.results)], self.scope)
-        outliner.tick(self.b, self.driver.timers[op])
+        results = [self.prepare(op, position) for position in range(len(op.results))]
+        match op:
+            case Kernel() if is_tiny:
+                unroll(self.b, op, [*operands, *results], self.known)
+            case Scatter() if is_tiny:
+                scatter_in_order(self.b, op, operands, results)
+            case Kernel() if placement := self.driver.placements.get(op):
+                outliner.place(self.b, placement, operands[placement.operand], results[0])
+            case _:
+                outliner.call(self.b, op, [*operands, *results], self.scope)
+        outliner.tick(self.b, self.driver.timers[op], guarded=is_tiny)
 
     def _extract(self, op: Extract) -> Value:
-        b = self.b
-        offset, checks = b.constant(0, INDEX), []
-        for index, size in zip(op.indices, map(b.dim, op.source.shape), strict=True):
-            at = self.values[index]
-            if op.fallback is None:
-                at = b.arith("minsi", b.arith("maxsi", at, 0), b.arith("subi", size, 1))
-            checks.append(b.compare("ult", at, size))
-            offset = b.arith("addi", b.arith("muli", offset, size), at)
-        fallback = self.values[op.fallback] if op.fallback else b.constant(0, op.result.type)
-        source = self.values[op.source]
-        return b.branch(all_of(b, checks), lambda b: load(b, source, offset), lambda _: fallback)[0]
+        shape, known = op.source.shape, self.known.get(op.source, {})
+        copy = replace(op, operands=tuple(self.values[operand] for operand in op.operands))
+        found = lower_extract(self.b, copy, copy.operands[0], shape, {})
+        match found.op:
+            case Load(operands=(_,), offset=offset) if offset in known:
+                return known[offset]
+        return found
 
     def receive(
         self, targets: Sequence[Value], axes: Sequence[Sequence[int]], given: Iterator[Value]

@@ -12,11 +12,13 @@ from tilewright.ir.tensor import Insert, Parameter, Reshape, Scatter
 from tilewright.ir.types import TensorType
 
 
-def updated_operands(op: Op) -> dict[int, int]:
+def _updated_operands(op: Op) -> dict[int, int]:
     """For each result that starts as a copy of an operand, the position of that operand."""
     if isinstance(op, Scatter):
         first = len(op.operands) - len(op.results)
         return {result: first + result for result in range(len(op.results))}
+    if isinstance(op, For | While):
+        return _updated_by_loop(op)
     found = {}
     if isinstance(op, Kernel):
         for position, result in enumerate(op.body.results):
@@ -26,6 +28,26 @@ def updated_operands(op: Op) -> dict[int, int]:
             if value is not result and value in op.body.arguments:
                 found[position] = op.body.arguments.index(value)
     return found
+
+
+def _updated_by_loop(op: For | While) -> dict[int, int]:
+    """The carried tensors that each iteration leaves in the memory where it found them."""
+    body = op.regions[-1]
+    storage = Storage(body, writable=body.arguments)
+    # Positions need not correspond in a `While`, but for those that `before` passes straight on.
+    tested = op.regions[0].arguments
+    passed = op.before.results[1:] if isinstance(op, While) else tested
+    chains = zip(
+        op.operands, tested, passed, body.arguments, body.results, op.results, strict=False
+    )
+    return {
+        position: position
+        for position, (init, first, on, argument, updated, result) in enumerate(chains)
+        if isinstance(init.type, TensorType)
+        and len({value.type for value in (init, first, argument, updated, result)}) == 1
+        and on is first
+        and storage.root(updated) is argument
+    }
 
 
 class Storage:
@@ -41,6 +63,7 @@ class Storage:
         self._owned = set(writable)
         self._placeable: set[Value] = set()
         self._last_use: dict[Value, Op | None] = {}
+        self.updates = {op: found for op in block.ops if (found := _updated_operands(op))}
         for op in block.ops:
             self._last_use.update((self._source(value), op) for value in used_values(op))
             if isinstance(op, Reshape):
@@ -48,12 +71,12 @@ class Storage:
             elif not isinstance(op, Constant | Parameter):
                 tensors = [result for result in op.results if isinstance(result.type, TensorType)]
                 self._owned.update(tensors)
-                if not isinstance(op, For | While):
-                    self._placeable.update(tensors)
+                if isinstance(op, For | While):
+                    tensors = [op.results[position] for position in self.updates.get(op, ())]
+                self._placeable.update(tensors)
         self._last_use.update((self._source(result), None) for result in block.results)
-        for op in block.ops:
-            if updates := updated_operands(op):
-                self._update_in_place(op, updates)
+        for op, updates in self.updates.items():
+            self._update_in_place(op, updates)
 
     def root(self, value: Value) -> Value:
         source = self._source(value)
