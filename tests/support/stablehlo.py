@@ -47,10 +47,16 @@ def one_op(name, inputs, results, details=""):
     }}"""
 
 
-def check_against_reference(text, *inputs, **tolerances):
-    """The oracle is the interpreter that comes with the specification."""
+def reference(text, *inputs):
+    """The results of the interpreter that comes with the specification."""
     with bindings.new_context():
-        attributes = [bindings.ir.DenseElementsAttr.get(x) for x in inputs]
+        attributes = [
+            bindings.ir.DenseElementsAttr.get(x.copy(), signless=x.dtype.kind != "u")
+            for x in inputs
+        ]
         results = stablehlo.eval_module(bindings.parse(text, "test"), attributes)
-        expected = [np.array(bindings.ir.DenseElementsAttr(x)) for x in results]
-    assert_close(run(text, *inputs), expected, **tolerances)
+        return [np.array(bindings.ir.DenseElementsAttr(x)) for x in results]
+
+
+def check_against_reference(text, *inputs, **tolerances):
+    assert_close(run(text, *inputs), reference(text, *inputs), **tolerances)

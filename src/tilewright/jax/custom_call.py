@@ -14,11 +14,11 @@ import jax
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
-from llvmlite import binding
 
 from tilewright.runtime import abi
+from tilewright.runtime.backend import LLVM_LOCK, compile_quickly
 from tilewright.runtime.frame import Words
-from tilewright.runtime.loader import LLVM_LOCK, Library, host_machine, load_object
+from tilewright.runtime.loader import Library, load_object
 from tilewright.runtime.model import Model
 
 _NAME = "tilewright"
@@ -53,8 +53,7 @@ class _Program:
 @cache
 def _handler() -> Library:
     text = Path(__file__).with_name("handler.ll").read_text()
-    code = host_machine().emit_object(binding.parse_assembly(text))
-    library = load_object(bytes(code), ["handler"])
+    library = load_object(compile_quickly(text), ["handler"])
     capsule = jax.ffi.pycapsule(ctypes.c_void_p(library["handler"]))
     jax.ffi.register_ffi_target(_NAME, capsule, platform="cpu")
     return library

@@ -59,6 +59,14 @@ CASES = {
     "update": (lambda x, i: lax.dynamic_update_slice(x, x[:2, :3], (i[2], i[1])), X, ROWS),
     "pad": (lambda x: lax.pad(x, 2.0, [(-1, 2, 1), (3, -4, 2)]), X),
     "einsum": (lambda x: jnp.einsum("bhwc,bvwc->hbv", x, x), IMAGE),
+    "window over the edge": (
+        lambda x, i: lax.scatter_add(
+            x[0], i, x[:2, :3], lax.ScatterDimensionNumbers((1,), (), (0,)), mode="drop"
+        ),
+        X,
+        np.array([[5], [1]], "i4"),
+    ),
+    "long concatenation": (lambda x: jnp.concatenate([x + i for i in range(40)], 1), X),
     "convolution": (convolve(), IMAGE, normal(3, 2, 4, 5)),
     "strided": (convolve(window_strides=(2, 3), rhs_dilation=(2, 1)), IMAGE, normal(3, 2, 4, 5)),
     "grouped": (convolve(feature_group_count=2), IMAGE, normal(3, 1, 2, 6)),

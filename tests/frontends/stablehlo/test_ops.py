@@ -35,6 +35,27 @@ REFERENCE = {
         base_dilations = array<i64: 2, 2>, window_dilations = array<i64: 1, 2>,
         padding = dense<[[-1, 1], [0, 0]]> : tensor<2x2xi64>}""",
     ),
+    "integer power": (
+        "power",
+        [integers(0, 0, 1, -1, 2, 3), integers(-1, 0, -2, -3, -1, 4)],
+        "6xi64",
+        "",
+    ),
+    "gather of sizes from data": (
+        "dynamic_gather",
+        [X, integers([2], [1], [9]), integers(1, 2)],
+        "3x2xf32",
+        """{dimension_numbers = #stablehlo.gather<offset_dims = [1], collapsed_slice_dims = [0],
+        start_index_map = [0], index_vector_dim = 1>}""",
+    ),
+    "scatter over the edge": (
+        "scatter",
+        [X, integers([3, -1], [1, 2], [0, 0]), normal(2, 3, 2)],
+        "3x4xf32",
+        ADD
+        + """{scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [0, 2],
+        scatter_dims_to_operand_dims = [1, 0], index_vector_dim = 1>}""",
+    ),
     "batch groups": ("convolution", [normal(6, 3, 4), normal(4, 2, 3)], "4x2x5xf32", CONVOLUTION),
     "clamp by scalars": ("clamp", [normal() * 0, X, abs(normal())], "3x4xf32", ""),
     "permuting broadcast": (
@@ -51,6 +72,22 @@ def test_agrees_with_the_reference_interpreter(case):
     name, inputs, result, details = REFERENCE[case]
     text = one_op(f"stablehlo.{name}", inputs, [f"tensor<{result}>"], details)
     check_against_reference(text, *inputs)
+
+
+@pytest.mark.parametrize(
+    ("taps", "factor", "low", "high"),
+    [(3, 2, 2, 1), (4, 2, 0, 0), (1, 3, 0, 2), (5, 3, -2, 3), (2, 4, 6, -3), (7, 4, 1, 9)],
+)
+def test_a_dilated_input_is_convolved_phase_by_phase(taps, factor, low, high):
+    x, kernel = normal(2, 4, 4, 3), normal(2, 6, taps, 2)
+    x[0, 1, 2, 1] = np.inf
+    size = 3 * factor + 1 + low + high - taps + 1
+    details = f"""{{dimension_numbers = #stablehlo.conv<[b, f, 0, 1]x[1, o, 0, i]->[1, b, f, 0]>,
+        feature_group_count = 2 : i64, batch_group_count = 1 : i64,
+        lhs_dilation = array<i64: {factor}, 2>,
+        padding = dense<[[{low}, {high}], [1, 0]]> : tensor<2x2xi64>}}"""
+    text = one_op("stablehlo.convolution", [x, kernel], [f"tensor<5x2x6x{size}xf32>"], details)
+    check_against_reference(text, x, kernel)
 
 
 NUMPY = {

@@ -101,3 +101,29 @@ import_stablehlo("")"""
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "UnsupportedError" in result.stderr
     assert "pip install 'tilewright[jax]'" in result.stderr
+
+
+def chain_of_calls(depth, repeats):
+    call = "%y{1} = func.call @f{0}(%x) : (tensor<f32>) -> tensor<f32>\n"
+    return "".join(
+        f"""func.func @{f"f{i}" if i else "main"}(%x: tensor<f32>) -> tensor<f32> {{
+          {"".join(call.format(i + 1, j) for j in range(repeats * (i < depth)))}
+          %z = stablehlo.abs %x : tensor<f32>
+          return %z : tensor<f32> }}"""
+        for i in range(depth + 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (chain_of_calls(2000, 1), "nest more than"),
+        (chain_of_calls(40, 2), "inlines to more than"),
+        ("func.func @main(%x: " + "tuple<" * 10**5, "nested too deeply"),
+        (f"func.func @main(%x: tensor<{'1x' * 33}f32>) {{ return }}", "rank above 32"),
+    ],
+    ids=["deep calls", "doubling calls", "brackets", "rank"],
+)
+def test_a_program_past_the_limits_is_refused(text, words):
+    with pytest.raises((ParseError, UnsupportedError), match=words):
+        imported(text)

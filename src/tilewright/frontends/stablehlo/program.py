@@ -91,6 +91,11 @@ class Program:
     public: tuple[str, ...]
     attributes: Mapping[str, Any]
 
+    @property
+    def is_for_xla(self) -> bool:
+        """Whether JAX made it. JAX relies on what XLA does where the specification differs."""
+        return "mhlo.num_partitions" in self.attributes
+
 
 def leaves(type_: SourceType) -> Iterator[Shaped | Foreign]:
     """The types within nested tuples, in order."""

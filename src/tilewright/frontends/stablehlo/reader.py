@@ -17,18 +17,32 @@ from tilewright.frontends.stablehlo.program import (
     SourceType,
     Variable,
 )
+from tilewright.frontends.stablehlo.sources import bracket_depth
 from tilewright.ir.core import Location
 from tilewright.ir.types import BF16, I4, Array, Scalar
+from tilewright.mlir.limits import MAX_RANK
 
 _DTYPES = {scalar.value: scalar.dtype() for scalar in Scalar if scalar is not I4}
 _DTYPES |= {f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)}
 _EXPANDED = ("chlo.ragged_dot", "chlo.scan")
 """Ops that have no rule, but whose expansions do."""
+_MOST_BRACKETS = 512
+"""MLIR's parser recurses without a limit of its own."""
 _ARRAYS = (ir.ArrayAttr, ir.DenseI64ArrayAttr, ir.DenseI32ArrayAttr, ir.DenseBoolArrayAttr)
 _PLAIN = (ir.BoolAttr, ir.IntegerAttr, ir.FloatAttr, ir.FlatSymbolRefAttr)
 
 
 def read(source: str | bytes, filename: str) -> Program:
+    too_deep = ParseError(f"{filename}: regions, types or attributes are nested too deeply")
+    if bracket_depth(source.encode() if isinstance(source, str) else source) > _MOST_BRACKETS:
+        raise too_deep
+    try:
+        return _read(source, filename)
+    except RecursionError:
+        raise too_deep from None
+
+
+def _read(source: str | bytes, filename: str) -> Program:
     with bindings.new_context():
         module = bindings.parse(source, filename)
         program = _Reader(filename).program(module)
@@ -125,6 +139,8 @@ class _Reader:
             return Shaped((), _DTYPES[str(type_)])
         if not isinstance(type_, ir.RankedTensorType):
             return Foreign(f"the type {type_}")
+        if type_.rank > MAX_RANK:
+            return Foreign(f"a rank above {MAX_RANK}")
         element = str(type_.element_type)
         if element not in _DTYPES:
             kind = "complex numbers" if element.startswith("complex") else "elements"

@@ -25,6 +25,10 @@ Item: TypeAlias = "Tensor | tuple[Item, ...]"
 Rule: TypeAlias = "Callable[[Site], Tensor | Sequence[Item]]"
 
 
+class OutsideValue(Exception):
+    """An isolated body uses a value from outside that is not a constant."""
+
+
 class Rules(dict[str, Rule]):
     """A table of rules by op name. An instance is also the decorator that adds to it."""
 
@@ -92,7 +96,7 @@ class Scope:
     items: dict[Variable, Item] = field(default_factory=dict)
     producers: dict[Variable, Node] = field(default_factory=dict)
     outer: Scope | None = None
-    """The scope around a scalar body, from which only constants may be used."""
+    """The scope around an isolated body, from which only constants may be used."""
 
     def lookup(self, variable: Variable, builder: Builder) -> Item:
         if variable in self.items:
@@ -100,7 +104,7 @@ class Scope:
         assert self.outer is not None
         found = self.outer.lookup(variable, builder)
         if not isinstance(found, Tensor) or not isinstance(found.value.op, Constant):
-            raise UnsupportedError("its body uses a value from outside that is not a constant")
+            raise OutsideValue
         return found.with_value(builder.append(replace(found.value.op))[0])
 
     def run(self, region: Region, builder: Builder, arguments: Iterable[Item]) -> list[Item]:
@@ -179,21 +183,3 @@ class Site:
     def call(self, name: str, builder: Builder, arguments: Sequence[Item]) -> list[Item]:
         scope = replace(self.scope, items={}, producers={})
         return scope.run(self.scope.program.functions[name], builder, arguments)
-
-    def body(self, region: Region | int = 0) -> Callable[..., list[Tensor]]:
-        """A region as a function of scalars, which it first converts to its arguments' types."""
-        source = self.node.regions[region] if isinstance(region, int) else region
-
-        def apply(*scalars: Tensor) -> list[Tensor]:
-            builder = scalars[0].builder
-            pairs = zip(scalars, source.arguments, strict=True)
-            arguments = [x.astype(variable.shaped.dtype) for x, variable in pairs]
-            scope = replace(self.scope, items={}, producers={}, outer=self.scope)
-            start = len(builder.ops)
-            results = [lowered(x) for x in flatten(scope.run(source, builder, arguments))]
-            for op in builder.ops[start:]:
-                if op.regions or not all(isinstance(type_, Scalar) for type_ in op.types):
-                    raise UnsupportedError("its body holds tensors or loops, not only scalars")
-            return results
-
-        return apply

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from dataclasses import asdict, dataclass
+from itertools import accumulate
 from typing import Any
 
 from tilewright.errors import UnsupportedError
@@ -11,9 +12,10 @@ from tilewright.errors import UnsupportedError
 SIGNATURE = "tilewright.signature"
 """The module attribute that holds what only the JAX object knew: a list of `Argument`s."""
 
-_TOKENS = re.compile(
-    rb'//[^\n]*|"?\b((?:stablehlo|chlo|mhlo|vhlo)\.\w)|"(?:[^"\\\n]++|\\.)*+"',
-)
+_BYTECODE = b"ML\xefR"
+_COMMENT_OR_STRING = rb'//[^\n]*|"(?:[^"\\\n]++|\\.)*+"'
+_TOKENS = re.compile(rb'"?\b((?:stablehlo|chlo|mhlo|vhlo)\.\w)|' + _COMMENT_OR_STRING)
+_BRACKETS = {**dict.fromkeys(b"([{<", 1), **dict.fromkeys(b")]}>", -1)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +31,18 @@ class Argument:
 
 def is_stablehlo(content: bytes) -> bool:
     """Whether a file holds MLIR bytecode, or text that uses StableHLO."""
-    if content.startswith(b"ML\xefR"):
+    if content.startswith(_BYTECODE):
         return True
     return b"hlo." in content and any(match[1] for match in _TOKENS.finditer(content))
+
+
+def bracket_depth(content: bytes) -> int:
+    """How deeply the brackets of a text nest. Bytecode has none."""
+    if content.startswith(_BYTECODE):
+        return 0
+    code = re.sub(_COMMENT_OR_STRING, b"", content).replace(b"->", b"")
+    brackets = code.translate(None, bytes(set(range(256)) - _BRACKETS.keys()))
+    return max(accumulate(map(_BRACKETS.__getitem__, brackets)), default=0)
 
 
 def jax_bytecode(source: object) -> bytes | None:

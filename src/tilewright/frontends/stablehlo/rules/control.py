@@ -16,7 +16,7 @@ from tilewright.ir.tensor import Generic
 from tilewright.ir.types import TensorType, Type
 
 rule = Rules()
-_MOST_TRIPS, _MOST_UNROLLED_OPS = 8, 256
+_MOST_TRIPS, _MOST_UNROLLED_GENERICS, _MOST_UNROLLED_OPS = 8, 256, 2048
 Branch = Callable[[Builder], list[Tensor]]
 
 
@@ -91,8 +91,8 @@ def _trips_to_unroll(inits: Sequence[Tensor], before: Block, after: Block) -> in
             return 0
     generics = [op for op in after.ops if op.regions]
     elementwise = all(isinstance(op, Generic) and not op.reductions for op in generics)
-    short = 0 < trips <= _MOST_TRIPS and trips * len(generics) <= _MOST_UNROLLED_OPS
-    return trips if elementwise and short else 0
+    short = 0 < trips <= _MOST_TRIPS and trips * len(generics) <= _MOST_UNROLLED_GENERICS
+    return trips if elementwise and short and trips * len(after.ops) <= _MOST_UNROLLED_OPS else 0
 
 
 @rule("while")

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tilewright.frontends.library import elementwise as functions
-from tilewright.frontends.library.creation import full_like
+from tilewright.frontends.library.creation import full, full_like
 from tilewright.frontends.library.dtypes import DType
 from tilewright.frontends.library.movement import unsqueeze
 from tilewright.frontends.library.tensor import (
@@ -18,8 +18,11 @@ from tilewright.frontends.library.tensor import (
     primitive,
     where,
 )
+from tilewright.frontends.stablehlo import sequential
+from tilewright.frontends.stablehlo.bodies import Body
 from tilewright.frontends.stablehlo.reader import read_expansion
 from tilewright.frontends.stablehlo.scope import Rules, Site, as_tensor, lowered
+from tilewright.ir.maps import identity
 
 rule = Rules()
 Function = Callable[..., Tensor]
@@ -55,6 +58,8 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
         # The IR's exponent is signed. Modulo 2^n, the powers repeat with period 2^(n - 2).
         top = 1 << (8 * y.dtype.itemsize - 1)
         y = where(y >= top, (y ^ top) | (top >> 1), y)
+    elif not y.is_float:
+        return where(x.equal(0) & (y < 0), 0, primitive("pow", x, y))
     return primitive("pow", x, y)
 
 
@@ -120,8 +125,16 @@ def _compare(site: Site) -> Tensor:
 
 @rule("map")
 def _map(site: Site) -> Tensor:
-    body = site.body()
-    return apply(site, lambda *elements: body(*elements)[0])
+    body = Body.of(site)
+    if body.is_scalar:
+        return apply(site, lambda *elements: body(*elements)[0])
+    shape, loops = site.x.shape, identity(site.x.rank)
+    inputs = [(conform(x, shape), loops) for x in site.tensors]
+    inits = [full(site.builder, shape, 0, site.node.result.dtype)]
+    (result,) = sequential.accumulate(
+        body, shape, inputs, inits, loops, lambda _, *xs: body(*xs[:-1])
+    )
+    return result
 
 
 @rule(
@@ -132,5 +145,5 @@ def _map(site: Site) -> Tensor:
 def _special_function(site: Site) -> Tensor:
     """StableHLO defines these by expansions, which become the body of one generic."""
     name = site.node.name.replace("broadcast_", "")
-    body = site.body(read_expansion(name, len(site.items), site.node.result))
+    body = Body(site, read_expansion(name, len(site.items), site.node.result))
     return apply(site, lambda *elements: body(*elements)[0])

@@ -1,4 +1,4 @@
-"""Ops whose positions come from data. A read clamps its start, and a scatter skips a window."""
+"""Ops whose positions come from data. A read clamps its start, and a write is skipped."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,8 @@ from tilewright.frontends.library.dtypes import INT64, UINT64
 from tilewright.frontends.library.elementwise import clip, minimum
 from tilewright.frontends.library.sizes import require_at_most
 from tilewright.frontends.library.tensor import Tensor, compute, conform, index, typed_block
+from tilewright.frontends.stablehlo import sequential
+from tilewright.frontends.stablehlo.bodies import Body
 from tilewright.frontends.stablehlo.scope import Rules, Site, lowered
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
@@ -92,9 +94,9 @@ def _gather(site: Site) -> Tensor:
     def body(builder: Builder, table: Tensor, *starts: Tensor) -> Tensor:
         places: list[Tensor | Dim] = [LOOPS[loops[a]] if a in loops else 0 for a in range(x.rank)]
         for axis, start in zip(numbers["start_index_map"], starts, strict=True):
-            if sizes[axis] == 1:
+            if sizes[axis] == 1 or axis not in loops:
                 places[axis] = _signed(start)  # Reading the table clamps it.
-            elif axis in loops:
+            else:
                 offset = index(builder, LOOPS[loops[axis]])
                 places[axis] = _clamped(start, x.shape[axis] - sizes[axis]) + offset
         return table.at(*places)
@@ -122,6 +124,29 @@ def _torch_index_select(site: Site) -> Tensor:
         [(x, None), (indices, (*LOOPS[:batch], *LOOPS[axis:stop]))],
         lambda _, table, i: table.at(*LOOPS[:axis], _signed(i), *LOOPS[stop : len(shape)]),
     )
+
+
+def _split_windows(
+    starts: Tensor, axes: Sequence[int], windows: list[Tensor]
+) -> tuple[Tensor, list[Tensor]]:
+    """Windows of size 1 on each indexed axis, so that only elements out of range are skipped."""
+    count, *window = windows[0].shape
+    split = [axis for axis in axes if window[axis] != 1]
+    if not split:
+        return starts, windows
+    shape = (count, *(window[axis] for axis in split))
+    offsets = dict(zip(split, LOOPS[1:], strict=False))
+
+    def column(position: int) -> Tensor:
+        offset, inputs = offsets.get(axes[position], 0), [(starts, (LOOPS[0], position))]
+        return compute(starts.builder, shape, inputs, lambda b, start: start + index(b, offset))
+
+    starts = movement.merge_axes(
+        movement.stack(list(map(column, range(len(axes)))), -1), 0, len(shape)
+    )
+    order = [0, *(1 + axis for axis in dict.fromkeys([*split, *range(len(window))]))]
+    rest = [1 if axis in split else size for axis, size in enumerate(window)]
+    return starts, [x.transpose(order).reshape((starts.shape[0], *rest)) for x in windows]
 
 
 @rule("scatter")
@@ -153,7 +178,11 @@ def _scatter(site: Site) -> list[Tensor]:
         for x in updates
     ]
     originals = [conform(x, originals[0].shape) for x in originals]
-    combine = site.body()
+    if not site.scope.program.is_for_xla:
+        starts, windows = _split_windows(starts, axes, windows)
+    combine = Body.of(site)
+    if not combine.is_scalar:
+        return sequential.scatter(combine, starts, axes, windows, originals)
     body = typed_block(site.builder, dtypes * 2, lambda *xs: combine(*xs[count:], *xs[:count]))
     operands = [x.value for x in (starts, *windows, *originals)]
     results = site.builder.emit(Scatter, operands, (x.value.type for x in originals), axes, body)

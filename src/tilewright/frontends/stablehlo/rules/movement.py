@@ -13,8 +13,10 @@ from tilewright.frontends.stablehlo.scope import Rules, Site, as_tensor, lowered
 from tilewright.ir import dims
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS
+from tilewright.ir.tensor import Concat
 
 rule = Rules()
+_MOST_PARTS = 4096
 
 
 @rule("constant chlo.constant arith.constant")
@@ -97,7 +99,14 @@ def _reverse(site: Site) -> Tensor:
 
 @rule("concatenate")
 def _concatenate(site: Site) -> Tensor:
-    return movement.concat(site.tensors, site["dimension"])
+    """JAX spells a long concatenation as a tree of short ones, each of which would copy."""
+    axis, parts = site["dimension"], site.tensors
+    ops = (x.value.op for x in parts)
+    nested = {op.result: op.operands for op in ops if isinstance(op, Concat) and op.axis == axis}
+    if len(nested) > 1:
+        pieces = [x.with_value(value) for x in parts for value in nested.get(x.value, [x.value])]
+        parts = pieces if len(pieces) <= _MOST_PARTS else parts
+    return movement.concat(parts, axis)
 
 
 def _parameters(site: Site, skipped: int, *names: str) -> list[Sequence[Dim]]:

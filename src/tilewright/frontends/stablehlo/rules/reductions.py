@@ -1,6 +1,6 @@
 """`reduce`, and the batch normalisations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from tilewright.frontends.library import dtypes, movement, normalization, reduct
 from tilewright.frontends.library.creation import full
 from tilewright.frontends.library.elementwise import rsqrt
 from tilewright.frontends.library.tensor import Tensor, conform, primitive
+from tilewright.frontends.stablehlo import sequential
+from tilewright.frontends.stablehlo.bodies import Body
 from tilewright.frontends.stablehlo.program import Region, Variable
 from tilewright.frontends.stablehlo.scope import Rules, Site, lowered
 from tilewright.ir.dims import Dim
@@ -65,14 +67,16 @@ def fold(
     types = [result.shaped.dtype for result in site.node.results]
     combiner, count = combiner_of(region), len(inits)
     carried = [dtypes.accumulator(t) if combiner in ("add", "mul") else t for t in types]
-    body: Callable[..., list[Tensor]] = site.body(region)
-    if combiner:
-        body = lambda out, x: [primitive(combiner, out, x.astype(out.dtype))]  # noqa: E731
+    body = Body(site, region)
+
+    def step(_: object, *xs: Tensor) -> list[Tensor]:
+        if combiner:
+            return [primitive(combiner, xs[1], xs[0].astype(xs[1].dtype))]
+        return body(*xs[count:], *xs[:count])
+
     shape = [extents[loop] for loop in kept]
     starts = [full(site.builder, shape, lowered(x), t) for x, t in zip(inits, carried, strict=True)]
-    results = reductions.accumulate(
-        extents, inputs, starts, projection(kept), lambda *xs: body(*xs[count:], *xs[:count])
-    )
+    results = sequential.accumulate(body, extents, inputs, starts, projection(kept), step)
     return [x.astype(dtype) for x, dtype in zip(results, types, strict=True)]
 
 

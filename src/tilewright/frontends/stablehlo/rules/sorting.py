@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from tilewright.frontends.library import movement, sorting
 from tilewright.frontends.library.tensor import Tensor, conform, typed_block
+from tilewright.frontends.stablehlo import sequential
+from tilewright.frontends.stablehlo.bodies import Body
 from tilewright.frontends.stablehlo.program import Region
 from tilewright.frontends.stablehlo.scope import Rules, Site
 from tilewright.ir.tensor import Sort
@@ -13,8 +15,11 @@ rule = Rules()
 
 def _sorted(site: Site, tensors: Sequence[Tensor], axis: int, comparator: Region) -> list[Tensor]:
     tensors = [conform(x, tensors[0].shape) for x in tensors]
+    precedes = Body(site, comparator)
+    if not precedes.is_scalar:
+        return sequential.sort(precedes, tensors, axis)
     dtypes = [x.dtype for x in tensors for _ in range(2)]
-    body = typed_block(site.builder, dtypes, site.body(comparator))
+    body = typed_block(site.builder, dtypes, precedes)
     values = [x.value for x in tensors]
     results = site.builder.emit(Sort, values, (value.type for value in values), axis, body)
     return [x.with_value(result) for x, result in zip(tensors, results, strict=True)]

@@ -8,13 +8,14 @@ import numpy as np
 from tilewright.errors import UnsupportedError
 from tilewright.frontends.library import movement, sorting
 from tilewright.frontends.library.creation import full
-from tilewright.frontends.library.dtypes import INT32
-from tilewright.frontends.library.reductions import accumulate
-from tilewright.frontends.library.tensor import Operand, Tensor, conform, index, where
+from tilewright.frontends.library.dtypes import BOOL, INT32
+from tilewright.frontends.library.tensor import Operand, Tensor, conform, index, scalar, where
 from tilewright.frontends.library.windows import Window
+from tilewright.frontends.stablehlo.bodies import Body
 from tilewright.frontends.stablehlo.program import Region
 from tilewright.frontends.stablehlo.rules.reductions import combiner_of, fold, is_identity
 from tilewright.frontends.stablehlo.scope import Rules, Site, lowered
+from tilewright.frontends.stablehlo.sequential import Locate, accumulate
 from tilewright.ir import dims
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS, Map, identity
@@ -120,13 +121,14 @@ def _select_and_scatter(site: Site) -> Tensor:
     back = LOOPS[2 * x.rank : 3 * x.rank]
     indices = tuple(LOOPS[2 * axis] + back[axis] for axis in range(x.rank))
     taps = [LOOPS[2 * a + 1] + (reach[a] - back[a]) * w.stride for a, w in enumerate(windows)]
-    scatter = site.body(1)
+    scatter = Body.of(site, 1)
 
-    def collect(value: Tensor, choice: Tensor, out: Tensor) -> list[Tensor]:
-        mine = choice.equal(index(out.builder, _number(taps, radices), INT32))
-        return [where(mine, scatter(out, value)[0], out)]
+    def collect(locate: Locate, value: Tensor, choice: Tensor, out: Tensor) -> list[Tensor]:
+        mine = choice.equal(index(out.builder, locate(_number(taps, radices)), INT32))
+        return scatter.only_if(mine, [out, value], [out])
 
     (phases,) = accumulate(
+        scatter,
         (*shape, *overlaps),
         [(source, indices), (movement.pad(chosen, reach, reach, -1), indices)],
         [full(site.builder, shape, lowered(init), site.node.result.dtype)],
@@ -149,17 +151,19 @@ def _select(site: Site, x: Tensor, windows: Sequence[Window], radices: Sequence[
     source, counts = padded(x, dict(enumerate(windows)), None, 0)
     sizes, indices = _taps(windows)
     taps = [indices[axis] - LOOPS[axis] * w.stride for axis, w in enumerate(windows)]
-    prefers = site.body(0)
+    prefers = Body.of(site)
 
-    def choose(element: Tensor, best: Tensor, choice: Tensor) -> list[Tensor]:
+    def choose(locate: Locate, element: Tensor, best: Tensor, choice: Tensor) -> list[Tensor]:
         builder = element.builder
-        wins = (choice < 0) | ~prefers(best, element)[0]
+        inside = scalar(builder, True, BOOL)
         for place, w, size in zip(indices, windows, x.shape, strict=True):
             if (w.low, w.high) != (0, 0):
-                position = index(builder, place - w.low)
-                wins = wins & (position >= 0) & (position < index(builder, size))
-        tap = index(builder, _number(taps, radices), INT32)
-        return [where(wins, element, best), where(wins, tap, choice)]
+                position = index(builder, locate(place) - w.low)
+                inside = inside & (position >= 0) & (position < index(builder, size))
+        (stays,) = prefers.only_if(inside & (choice >= 0), [best, element], [~inside])
+        tap = index(builder, locate(_number(taps, radices)), INT32)
+        return [where(stays, best, element), where(stays, choice, tap)]
 
     inits = [full(site.builder, counts, 0, x.dtype), full(site.builder, counts, -1, INT32)]
-    return accumulate((*counts, *sizes), [(source, indices)], inits, identity(x.rank), choose)[1]
+    inputs = [(source, indices)]
+    return accumulate(prefers, (*counts, *sizes), inputs, inits, identity(x.rank), choose)[1]
