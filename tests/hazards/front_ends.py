@@ -26,7 +26,7 @@ class Hazard:
     jax: Callable | None = None
     torch: Callable | None = None
     mlir: str | None = None
-    """Ops that compute `%r` from `%x` and so on, and from `%out`. `$x` is a type, `$e` an element."""
+    """Ops that compute `%r` from the inputs and `%out`. `$x` is a type, and `$e` its element."""
     start: float = 0
     """What `%out` is filled with."""
     dtype: str | None = None

@@ -80,7 +80,8 @@ def no_commuting(x):
         (x,),
         lambda x: 100 - x.sum(),
         onnx="""s = Constant<value_float=100.0>()
-            r = Scan<num_scan_inputs=1, body=g (float a, float b) => (float c) {c = Sub(a, b)}>(s, x)""",
+            r = Scan<num_scan_inputs=1,
+                body=g (float a, float b) => (float c) {c = Sub(a, b)}>(s, x)""",
         jax=lambda x: lax.reduce(x, np.float32(100), lax.sub, [0]),
         mlir=_reducing(x, "%v = arith.subf %acc, %a : f32"),
         start=100,
