@@ -1,5 +1,7 @@
 """An ONNX graph under construction, whose values come from ONNX Runtime."""
 
+import contextlib
+import copy
 import warnings
 from typing import NamedTuple
 
@@ -99,11 +101,9 @@ class OnnxGraph(Graph):
             theirs = oracle(alone(_with_explicit_padding(op, arrays)), feed)
         except _REFUSALS:
             raise DoesNotFit from None
-        if self._arbitrate and not _agree(ours := interpreted_with(alone(op), feed), theirs):
-            specified = _specified(alone(op), feed)
-            if specified and _agree(ours, specified):
-                self.overruled.add(op.name)
-                return specified
+        if self._arbitrate and (specified := _overruling(alone(op), feed, theirs)):
+            self.overruled.add(op.name)
+            return specified
         return theirs
 
     def model(self):
@@ -154,20 +154,17 @@ def _with_explicit_padding(op, arrays):
     return op._replace(attributes=attributes | {"pads": pads})
 
 
-def interpreted_with(model, feed):
-    """With the inputs as weights, so that no axis is left to the run."""
-    fixed = onnx.ModelProto()
-    fixed.CopyFrom(model)
+def _overruling(model, feed, theirs):
+    """The reference evaluator's results, if it sides with Tilewright against ONNX Runtime."""
+    # As weights, the inputs leave no axis to be decided in the run.
+    fixed = copy.deepcopy(model)
     fixed.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in feed.items())
-    return interpreted(fixed, {})
-
-
-def _specified(model, feed):
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return list(map(np.asarray, ReferenceEvaluator(model).run(None, feed)))
-        except Exception:  # It lacks many cases, and has no one way to say so.
-            return None
+    # The evaluator lacks many cases, and has no one way to say so.
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
+        if not _agree(ours := interpreted(fixed, {}), theirs):
+            specified = list(map(np.asarray, ReferenceEvaluator(model).run(None, feed)))
+            return specified if _agree(ours, specified) else None
+    return None
 
 
 def _agree(found, expected):

@@ -224,6 +224,7 @@ def selection(d):
     x = d.first(name, ranks=RANKS, accuracy=CHOICE if name == "Unique" else EXACT)
     axis = d.maybe(an_axis(d, x))
     if name == "Compress":
+        need(axis is not None or 0 not in x.least)
         length = d.one_of(x.shape[axis or 0], min(x.least[axis or 0], 2))
         return d.op(name, x, d.operand([length], "bool"), axis=axis)
     need(name == "NonZero" or 0 not in x.least)
