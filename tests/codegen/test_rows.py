@@ -40,6 +40,8 @@ def test_top_k_of_rows_of_any_length_and_order(k):
     for n in (k, k + 1, k + 63, 640, 20_011):
         noise = rng.standard_normal(n)
         rows = [noise, noise.round(), np.sort(noise), -np.sort(noise), np.full(n, -np.inf)]
+        # Here the elements that are sampled for a guess are far better than the rest.
+        rows += [noise + 9 * (np.arange(n) % max(n // max(k // 2, 1) - 1, 1) == 0)]
         for x in (np.array(rows * 3, np.float32), noise[None].astype(np.float32)):
             check_top_k(model(x), x, k)
 
@@ -58,7 +60,7 @@ def test_k_may_be_known_only_at_run_time():
 
     model = tilewright.compile(build_module([tensor(N), tensor(element=I64)], body))
     x = np.random.default_rng(0).integers(0, 500, 3000).astype(np.float32)
-    for k in (0, 1, 31, 32, 1499, 1500, 3000):
+    for k in (0, 1, 31, 32, 128, 750, 1499, 1500, 3000):
         check_top_k(model(x, k), x, k)
 
 
@@ -87,6 +89,15 @@ def test_an_order_that_is_not_consistent_still_gives_a_permutation():
     x = np.random.default_rng(0).standard_normal(1001).astype(np.float32)
     x[::3] = np.nan
     np.testing.assert_array_equal(np.sort(tilewright.compile(module)(x)), np.sort(x))
+
+
+def test_scan_of_wide_strips():
+    def body(b, x):
+        return b.emit(
+            Scan, [x], [x.type], 0, build_block([I32] * 2, lambda b, *xs: b.arith("addi", *xs))
+        )
+
+    check_native(build_module([tensor(5, 211, element=I32)], body))
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

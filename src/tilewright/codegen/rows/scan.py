@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tilewright.codegen.buffers import load, store
-from tilewright.codegen.rows.common import Rows, apply, for_each_row, lanes_for, tail_mask
+from tilewright.codegen.rows.common import Rows, apply, first_lanes, for_each_row, lanes_for
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Value
@@ -11,28 +11,42 @@ from tilewright.ir.dims import Dim
 from tilewright.ir.tensor import Scan
 from tilewright.targets import CACHE_LINE, Target
 
+WIDEST_STRIP = 16
+"""In vectors. Hardware prefetchers do not follow a strip that is one cache line wide."""
+FEWEST_STRIPS = 4
+
 
 def emit_scan(
     b: Builder, op: Scan, operands: Sequence[Value], results: Sequence[Value], target: Target
 ) -> None:
     rows = Rows.along(op.operands[0].shape, op.axis)
     lanes = 1 if rows.inner == 1 else lanes_for(op.body, max(target.vector_bytes, CACHE_LINE))
-    strips = dims.ceildiv(rows.inner, lanes)
+    vectors = 1
+    if lanes > 1 and isinstance(rows.inner, int):
+        vectors = max(1, min(WIDEST_STRIP, rows.inner // (lanes * FEWEST_STRIPS)))
+    width = lanes * vectors
+    strips = dims.ceildiv(rows.inner, width)
 
     def scan_strip(b: Builder, strip: Dim, _: Dim) -> None:
-        column = strip % strips * lanes
+        column = strip % strips * width
         start = strip // strips * rows.length * rows.inner + column
-        mask = tail_mask(b, rows.inner, column, lanes)
+        masks = [
+            None if rows.inner % width == 0 else first_lanes(b, rows.inner - column - at, lanes)
+            for at in range(0, width, lanes)
+        ]
 
         def step(b: Builder, position: Dim, *totals: Value) -> Sequence[Value]:
-            at = start + position * rows.inner
-            items: Sequence[Value] = [load(b, operand, at, lanes, mask) for operand in operands]
-            if totals:
-                items = apply(b, op.body, [*totals, *items])
-            for item, result in zip(items, results, strict=True):
-                store(b, item, result, at, mask)
-            return items
+            updated: list[Value] = []
+            for i, mask in enumerate(masks):
+                at = start + position * rows.inner + i * lanes
+                items: Sequence[Value] = [load(b, x, at, lanes, mask) for x in operands]
+                if totals:
+                    items = apply(b, op.body, [*totals[len(updated) :][: len(items)], *items])
+                for item, result in zip(items, results, strict=True):
+                    store(b, item, result, at, mask)
+                updated += items
+            return updated
 
         b.loop(1, rows.length, step(b, 0), step)
 
-    for_each_row(b, rows.outer * strips, rows.length, scan_strip)
+    for_each_row(b, rows.outer * strips, rows.length * vectors, scan_strip)

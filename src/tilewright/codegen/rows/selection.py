@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tilewright.codegen.buffers import load, repeat, store, when
+from tilewright.codegen.buffers import load, repeat, store, view, when
 from tilewright.codegen.rows.common import Workspace, apply, first_lanes, splat
-from tilewright.codegen.rows.sort import merge_sort, move
+from tilewright.codegen.rows.sort import merge, merge_sort, move
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Block, Value
@@ -16,6 +16,7 @@ from tilewright.ir.types import I1, I32, I64, INDEX, VectorType
 
 MAX_LIST_VECTORS = 16
 """Past this length, shifting a list for each element costs more than sorting now and then."""
+FEWEST_FOR_GUESS = 128
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,10 @@ class SortedList:
 
 @dataclass(frozen=True)
 class Candidates:
-    """Collects elements, and each time that it holds 2k, sorts them and drops the worse half."""
+    """Collects elements, and each time that it holds 2k, sorts them and drops the worse half.
+
+    `count` has how many it holds, and then how many of those are in order already.
+    """
 
     body: Block
     k: Dim
@@ -81,18 +85,58 @@ class Candidates:
         store(b, b.convert(b.dim(position), self.positions.element), self.positions, count)
         store(b, b.arith("addi", count, 1), self.count, 0)
 
+    def clear(self, b: Builder) -> None:
+        for slot in (0, 1):
+            store(b, b.dim(0), self.count, slot)
+
+    def can_guess(self, b: Builder, length: Dim) -> Value:
+        room = dims.minimum(self.k - FEWEST_FOR_GUESS, length - 4 * self.k)
+        return b.compare("sge", b.dim(room), 0)
+
+    def guess(self, b: Builder, source: Value, length: Dim) -> Value:
+        """From a sample of the row, a bar that a few more than k elements are likely to pass."""
+        size = self.k // 2
+        # Less 1 than the widest stride, which is often a multiple of a period in the data.
+        stride = length // size - 1
+        repeat(b, 0, size, lambda b, i: move(b, [source], i * stride, [self.values], i))
+        (ranked,) = merge_sort(b, [self.values], self.spares[:1], size, self._before)
+        expected = size * self.k // length
+        # This margin is at least three standard deviations, 3 * sqrt(expected).
+        bar = load(b, ranked, expected + expected // 4 + 9)
+        # It stays there if fewer than k pass.
+        store(b, bar, self.values, self.k - 1)
+        return bar
+
+    def bar(self, b: Builder, guess: Value) -> Value:
+        is_sorted = b.compare("sgt", load(b, self.count, 1), 0)
+        return b.select(is_sorted, load(b, self.values, self.k - 1), guess)
+
+    def confirms(self, b: Builder, guess: Value) -> Value:
+        """Whether k elements passed. The second test guards against an order that is not strict."""
+        last = load(b, self.values, self.k - 1)
+        ahead, behind = self._before(b, [last], [guess]), self._before(b, [guess], [last])
+        return b.compare("ugt", ahead, behind)
+
+    def _before(self, b: Builder, left: Sequence[Value], right: Sequence[Value]) -> Value:
+        return apply(b, self.body, [left[0], right[0]])[0]
+
     def settle(self, b: Builder, last: Value) -> None:
         """Called after each block. After the `last`, the first k must be the answer."""
         count, columns = load(b, self.count, 0), (self.values, self.positions)
 
-        def before(b: Builder, left: Sequence[Value], right: Sequence[Value]) -> Value:
-            return apply(b, self.body, [left[0], right[0]])[0]
-
         def drop_losers(b: Builder) -> None:
-            held = b.bind(count, Symbol("held"))
-            done = merge_sort(b, columns, self.spares, held, before)
-            repeat(b, 0, self.k, lambda b, i: move(b, done, i, columns, i))
-            store(b, b.dim(self.k), self.count, 0)
+            held, old = b.bind(count, Symbol("held")), b.bind(load(b, self.count, 1), Symbol("old"))
+            new = [view(b, column, old) for column in columns]
+            done = merge_sort(b, new, self.spares, held - old, self._before)
+            repeat(b, 0, held - old, lambda b, i: move(b, done, i, new, i))
+
+            def merge_with_old(b: Builder) -> None:
+                merge(b, columns, self.spares, [(0, old, held)], self.k, self._before)
+                repeat(b, 0, self.k, lambda b, i: move(b, self.spares, i, columns, i))
+
+            when(b, b.compare("sgt", b.dim(old), 0), merge_with_old)
+            for slot in (0, 1):
+                store(b, b.dim(self.k), self.count, slot)
 
         when(b, b.arith("ori", last, b.compare("sge", count, b.dim(self.warm_up))), drop_losers)
 
@@ -103,7 +147,7 @@ Selection: TypeAlias = SortedList | Candidates
 def choose_selection(
     b: Builder, body: Block, length: Dim, k: Dim, lanes: int, block: int
 ) -> Callable[[Builder, Dim], Selection]:
-    """Allocate for every worker. The result starts an empty selection, given a worker."""
+    """Allocate for every worker. The result gives a worker its selection."""
     elements = body.arguments[0].element, I32 if dims.at_most(length, 2**31) else I64
     if lanes > 1 and dims.at_most(k, MAX_LIST_VECTORS * lanes):
         kept, places = (Workspace.of(b, dims.round_up(k, lanes), e) for e in elements)
@@ -111,12 +155,10 @@ def choose_selection(
             body, k, kept.part(b, worker), places.part(b, worker), lanes
         )
     spaces = [Workspace.of(b, dims.minimum(2 * k + block, length), e) for e in elements * 2]
-    counts = Workspace.of(b, 1, INDEX)
+    counts = Workspace.of(b, 2, INDEX)
 
     def start(b: Builder, worker: Dim) -> Selection:
         values, positions, *spares = (space.part(b, worker) for space in spaces)
-        count = counts.part(b, worker)
-        store(b, b.dim(0), count, 0)
-        return Candidates(body, k, values, positions, spares, count)
+        return Candidates(body, k, values, positions, spares, counts.part(b, worker))
 
     return start

@@ -56,39 +56,54 @@ def merge_sort(
         sources, targets = buffers[: len(columns)], buffers[len(columns) :]
         run = b.bind(width, Symbol("run", low=1))
 
-        def merge_pair(b: Builder, start: Dim) -> None:
-            ends = dims.minimum(start + run, count), dims.minimum(start + 2 * run, count)
-            _merge(b, sources, targets, start, *ends, before)
+        def merge_two_pairs(b: Builder, start: Dim) -> None:
+            pairs = [(at, at + run, at + 2 * run) for at in (start, start + 2 * run)]
+            merge(b, sources, targets, pairs, 2 * run, before)
 
-        repeat(b, 0, count, merge_pair, step=2 * run)
+        def merge_pair(b: Builder, start: Dim) -> None:
+            middle, end = dims.minimum(start + run, count), dims.minimum(start + 2 * run, count)
+            merge(b, sources, targets, [(start, middle, end)], end - start, before)
+
+        whole = count - count % (4 * run)
+        repeat(b, 0, whole, merge_two_pairs, step=4 * run)
+        repeat(b, whole, count, merge_pair, step=2 * run)
         return b.arith("addi", width, width), *targets, *sources
 
     state = repeat_while(b, (b.constant(1, INDEX), *columns, *spares), unfinished, sweep)
     return state[1 : 1 + len(columns)]
 
 
-def _merge(
+def merge(
     b: Builder,
     sources: Sequence[Value],
     targets: Sequence[Value],
-    start: Dim,
-    middle: Dim,
-    end: Dim,
+    pairs: Sequence[tuple[Dim, Dim, Dim]],
+    count: Dim,
     before: Order,
 ) -> None:
-    split, stop, last = b.dim(middle), b.dim(end), b.dim(end - 1)
+    """Write the first `count` items of each pair of runs, given by its start, middle and end.
 
-    def take(b: Builder, position: Dim, i: Value, j: Value) -> Sequence[Value]:
+    A step waits for the one before it, so two pairs in one loop take little longer than one.
+    """
+
+    def take(b: Builder, position: Dim, middle: Dim, end: Dim, i: Value, j: Value) -> list[Value]:
         # A run that is used up still offers an item, which is in bounds and is never taken.
-        at = b.arith("minsi", j, last)
+        at = b.arith("minsi", j, b.dim(end - 1))
         left = [load(b, source, i) for source in sources]
         right = [load(b, source, at) for source in sources]
-        preferred = b.arith("ori", b.compare("sge", i, split), before(b, right, left))
-        from_right = b.arith("andi", b.compare("slt", j, stop), preferred)
+        preferred = b.arith("ori", b.compare("sge", i, b.dim(middle)), before(b, right, left))
+        from_right = b.arith("andi", b.compare("slt", j, b.dim(end)), preferred)
         taken = b.select(from_right, j, i)
         for source, target in zip(sources, targets, strict=True):
             store(b, load(b, source, taken), target, position)
         step = b.convert(from_right, INDEX)
-        return b.arith("subi", b.arith("addi", i, 1), step), b.arith("addi", j, step)
+        return [b.arith("subi", b.arith("addi", i, 1), step), b.arith("addi", j, step)]
 
-    b.loop(start, end, (b.dim(start), split), take)
+    def step(b: Builder, done: Dim, *cursors: Value) -> Sequence[Value]:
+        return [
+            cursor
+            for n, (start, middle, end) in enumerate(pairs)
+            for cursor in take(b, start + done, middle, end, *cursors[2 * n : 2 * n + 2])
+        ]
+
+    b.loop(0, count, [b.dim(at) for pair in pairs for at in pair[:2]], step)

@@ -5,12 +5,12 @@ vectors, and only the winners are offered to a selection. Elements are offered i
 strictly better to pass another, which gives a tie to the earlier position.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from tilewright.codegen.buffers import load, repeat, repeat_while, store, view, when
 from tilewright.codegen.rows.common import Rows, Workspace, apply, for_each_row, lanes_for, splat
-from tilewright.codegen.rows.selection import Selection, choose_selection
+from tilewright.codegen.rows.selection import Candidates, Selection, choose_selection
 from tilewright.codegen.rows.short_topk import Report, advantage, emit_short_topk
 from tilewright.codegen.rows.sort import move
 from tilewright.ir import dims
@@ -77,31 +77,61 @@ def _emit_by_blocks(
             )
         selection = start_selection(b, worker)
 
-        def visit(b: Builder, start: Dim) -> None:
-            _offer_block(b, body, selection, source, start, rows.length - start, lanes)
-
         def report_rank(b: Builder, rank: Dim) -> None:
             found = load(b, selection.values, rank), load(b, selection.positions, rank)
             report(b, row, rank, *found)
 
-        repeat(b, 0, rows.length, visit, step=BLOCK)
+        _select(b, selection, source, rows.length, lanes)
         repeat(b, 0, k, report_rank)
 
     work = (rows.length // lanes + k * STEPS_PER_WINNER) * dims.minimum(k, 1)
     for_each_row(b, rows.count, work, select_row)
 
 
+def _select(b: Builder, selection: Selection, source: Value, length: Dim, lanes: int) -> None:
+    """Leave the best of a row in `selection`. For a large k, try first with a guessed bar."""
+
+    def offer_row(b: Builder, warm_up: Dim, bar: Callable[[Builder], Value]) -> None:
+        def visit(b: Builder, start: Dim) -> None:
+            def winners(b: Builder) -> Value:
+                return _winners(b, selection.body, bar(b), source, start, lanes)
+
+            ready = b.compare("sge", b.dim(start), b.dim(warm_up))
+            _offer_block(b, selection, source, start, length - start, ready, winners)
+
+        if isinstance(selection, Candidates):
+            selection.clear(b)
+        repeat(b, 0, length, visit, step=BLOCK)
+
+    def plainly(b: Builder) -> None:
+        offer_row(b, selection.warm_up, lambda b: load(b, selection.values, selection.k - 1))
+
+    if not isinstance(selection, Candidates):
+        return plainly(b)
+
+    def by_guess(b: Builder) -> Value:
+        guess = selection.guess(b, source, length)
+        offer_row(b, 0, lambda b: selection.bar(b, guess))
+        return selection.confirms(b, guess)
+
+    (done,) = b.branch(selection.can_guess(b, length), by_guess, lambda b: b.constant(0, I1))
+    when(b, b.compare("eq", done, 0), plainly)
+
+
 def _offer_block(
-    b: Builder, body: Block, selection: Selection, source: Value, start: Dim, left: Dim, lanes: int
+    b: Builder,
+    selection: Selection,
+    source: Value,
+    start: Dim,
+    left: Dim,
+    ready: Value,
+    winners: Callable[[Builder], Value],
 ) -> None:
-    """Offer those of the elements from `start` that may win. The row has `left` more of them."""
+    """Offer the elements from `start`, or if `ready` only the winners. The row has `left` more."""
 
     def everything(b: Builder) -> Value:
         absent = b.convert(b.dim(BLOCK - dims.minimum(left, BLOCK)), I64)
         return b.arith("shrui", b.constant(-1, I64), absent)
-
-    def winners(b: Builder) -> Value:
-        return _winners(b, body, load(b, selection.values, selection.k - 1), source, start, lanes)
 
     def offer(b: Builder, bits: Value) -> Value:
         lowest = b.bind(b.arith("cttz", bits), Symbol("lane", high=BLOCK - 1))
@@ -109,7 +139,6 @@ def _offer_block(
         return b.arith("andi", bits, b.arith("subi", bits, 1))
 
     whole = b.compare("sge", b.dim(left), BLOCK)
-    ready = b.compare("sge", b.dim(start), b.dim(selection.warm_up))
     bits = b.branch(b.arith("andi", whole, ready), winners, everything)
     repeat_while(b, bits, lambda b, bits: b.compare("ne", bits, 0), offer)
     selection.settle(b, b.compare("sle", b.dim(left), BLOCK))
