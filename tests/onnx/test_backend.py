@@ -19,9 +19,7 @@ SHARDS = 8
 
 DRAWS_FROM_NUMPY = r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?"
 ASKS_FOR_LESS_THAN_ROUNDING = (
-    r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?"
-    r"|test_dft_inverse(_opset19)?"
-    r"|test_attention_4d_causal_fp16(_expanded)?"
+    r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?|test_dft_inverse(_opset19)?"
 )
 
 
@@ -37,18 +35,25 @@ def as_array(x):
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
 
 
+def check_case(case):
+    prepared = backend.prepare(case.model, cache=False)
+    for inputs, outputs in case.data_sets:
+        found = prepared.run([as_array(x) for x in inputs])
+        Runner.assert_similar_outputs([*map(as_array, outputs)], found, case.rtol, case.atol)
+
+
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_node_tests(cases, shard, subtests):
     for case in [c for c in cases if backend.is_compatible(c.model)][
         shard * STRIDE :: SHARDS * STRIDE
     ]:
         with subtests.test(case.name):
-            prepared = backend.prepare(case.model, cache=False)
-            for inputs, outputs in case.data_sets:
-                found = prepared.run([as_array(x) for x in inputs])
-                Runner.assert_similar_outputs(
-                    [*map(as_array, outputs)], found, case.rtol, case.atol
-                )
+            check_case(case)
+
+
+def test_attention_in_f16_rounds_as_its_body_says(cases):
+    for case in (c for c in cases if c.name.startswith("test_attention_4d_causal_fp16")):
+        check_case(case)
 
 
 def test_run_node_and_results_by_name():

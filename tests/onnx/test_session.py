@@ -50,6 +50,15 @@ def test_an_initializer_that_is_an_input_can_be_fed(session):
     np.testing.assert_array_equal(session.run(None, {"x": X})[0], X + 2)
 
 
+def test_sizes_of_one_name_may_differ_as_in_onnx_runtime():
+    model = parse("g (float[n, n] x, float[n, 1] y) => (z) { z = Add(x, y) }")
+    session = InferenceSession(model.SerializeToString())
+    for x in (X[:, :2], X):
+        np.testing.assert_array_equal(session.run(None, {"x": x, "y": X[:, :1]})[0], x + X[:, :1])
+    with pytest.raises(exceptions.Fail, match="broadcast"):
+        session.run(None, {"x": X, "y": floats(3, 1)})
+
+
 def test_descriptions_are_those_of_onnx_runtime(session, path):
     def describe(s):
         ports = *s.get_inputs(), *s.get_outputs(), *s.get_overridable_initializers()

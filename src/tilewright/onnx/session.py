@@ -10,7 +10,7 @@ from typing import Any
 from tilewright import api
 from tilewright.api.request import Request
 from tilewright.api.sources import open_source
-from tilewright.errors import Error, ParseError
+from tilewright.errors import Error, InputError, ParseError
 from tilewright.onnx import exceptions
 from tilewright.onnx.options import PROVIDER, RunOptions, SessionOptions
 from tilewright.onnx.values import IOBinding, OrtValue, type_name
@@ -55,16 +55,26 @@ class InferenceSession:
         self._inputs = [spec.name for spec in self._model.inputs]
         self._positions = {spec.name: i for i, spec in enumerate(self._model.outputs)}
         self._overridable = {x.name for x in self.get_overridable_initializers()}
-        self._overridden: dict[frozenset[str], api.Model] = {}
+        self._variants = {(frozenset[str](), False): self._model}
 
-    def _compile(self, overridden: frozenset[str] = frozenset()) -> api.Model:
+    def _compile(self, overridden: frozenset[str] = frozenset(), untied: bool = False) -> api.Model:
+        """If `untied`, each dynamic size is a symbol of its own, whatever the file calls it."""
         options, source = self._options, self._source
+        shapes: dict[str, Any] = dict(getattr(options, "free_dimensions", {}))
+        if untied:
+            shapes = {
+                x.name: [
+                    n if isinstance(n, int) else f"{x.name}_{i}" for i, n in enumerate(x.shape)
+                ]
+                for x in self._model.inputs
+                if x.shape
+            }
         if isinstance(source, str | os.PathLike) and not os.path.exists(source):
             raise exceptions.NoSuchFile(f"cannot read {os.fspath(source)}: there is no such file")
         try:
             request = Request(
                 open_source(source),
-                getattr(options, "free_dimensions", None) or None,
+                shapes or None,
                 fast_math=getattr(options, "fast_math", False),
                 precision=getattr(options, "precision", "highest"),
                 overridden=overridden,
@@ -89,19 +99,35 @@ class InferenceSession:
         if unknown := [name for name in output_names or () if name not in self._positions]:
             message = f"{unknown[0]!r} is not one of the outputs {list(self._positions)}"
             raise exceptions.InvalidArgument(message)
-        model = self._model
-        if overridden := frozenset(self._overridable.intersection(input_feed)):
-            if overridden not in self._overridden:
-                self._overridden[overridden] = self._compile(overridden)
-            model = self._overridden[overridden]
+        overridden = frozenset(self._overridable.intersection(input_feed))
         feed = {name: x.numpy() if type(x) is OrtValue else x for name, x in input_feed.items()}
         try:
-            results = model.run(feed)
+            try:
+                results = self._variant(overridden, untied=False).run(feed)
+            except InputError:
+                if not self._has_namesakes_that_differ(feed):
+                    raise
+                results = self._variant(overridden, untied=True).run(feed)
         except Error as error:
             raise exceptions.translated(error) from None
         return (
             [results[self._positions[name]] for name in output_names] if output_names else results
         )
+
+    def _variant(self, overridden: frozenset[str], untied: bool) -> api.Model:
+        if (overridden, untied) not in self._variants:
+            self._variants[overridden, untied] = self._compile(overridden, untied)
+        return self._variants[overridden, untied]
+
+    def _has_namesakes_that_differ(self, feed: Mapping[str, Any]) -> bool:
+        """ONNX Runtime lets sizes of one name differ, and files that misname them rely on it."""
+        found = {
+            (name, size)
+            for x in self._model.inputs
+            for name, size in zip(x.shape or (), getattr(feed[x.name], "shape", ()), strict=False)
+            if isinstance(name, str)
+        }
+        return len(dict(found)) < len(found)
 
     def run_with_ort_values(
         self,

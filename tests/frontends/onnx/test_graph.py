@@ -82,3 +82,13 @@ def test_an_input_of_another_type_is_named(type_):
 def test_opsets_out_of_range(opset):
     with pytest.raises(UnsupportedError, match="opset"):
         import_onnx(single("Add", floats(2), floats(2), opset=opset)[0])
+
+
+def test_repeated_nodes_share_their_sizes_but_not_their_draws():
+    model = parse("""g (float[n] x) => (a, b, y) {
+        a = NonZero(x) b = NonZero(x)
+        p = RandomUniformLike(x) q = RandomUniformLike(x) y = Sub(p, q)
+    }""")
+    a, b, _ = import_onnx(model)["main"].body.results
+    assert a.shape == b.shape
+    assert interpreted(model, {"x": floats(9)})[2].any()

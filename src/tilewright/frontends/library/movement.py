@@ -1,6 +1,7 @@
 """Functions that only move elements: reshapes, broadcasts, slices, pads and joins."""
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Literal
 
 from tilewright.errors import ParseError
@@ -141,7 +142,8 @@ def select(x: Tensor, axis: int, position: Dim) -> Tensor:
 
 def split(x: Tensor, axis: int, sizes: Sequence[Dim]) -> list[Tensor]:
     require_equal(x.builder, dims.total(sizes), x.shape[x.axis(axis)], "the parts and the whole")
-    return [narrow(x, axis, dims.total(sizes[:i]), size) for i, size in enumerate(sizes)]
+    starts = accumulate(sizes, initial=0)
+    return [narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Softmax and the normalisations. They work in f32 on 16-bit floats, and round once."""
 
+import math
 from collections.abc import Sequence
 
 from tilewright.frontends.library.creation import full
@@ -18,6 +19,14 @@ def _shifted(x: Tensor, axis: int) -> Tensor:
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     powers = exp(_shifted(x, axis))
     return (powers / reduce(powers, "add", [axis], keepdims=True)).astype(x.dtype)
+
+
+def stepwise_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """With the powers and their sum rounded to the dtype, unless the sum would overflow it."""
+    powers = exp(_shifted(x, axis)).astype(x.dtype).widened()
+    exact = reduce(powers, "add", [axis], keepdims=True)
+    rounded = exact.astype(x.dtype).widened()
+    return (powers / where(rounded < math.inf, rounded, exact)).astype(x.dtype)
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:

@@ -11,6 +11,8 @@ from tilewright.ir.control import Assert
 from tilewright.ir.core import Origin
 from tilewright.ir.dims import Apply, Dim, Symbol
 
+_MOST_COMPLEX = 64
+
 
 class Broadcast(Symbol):
     """The size that `sources` broadcast to, where only the run tells which of them are 1."""
@@ -52,16 +54,21 @@ def require_at_most(builder: Builder, left: Dim, right: Dim, message: str) -> No
     builder.require("sle", left, right, placed(builder, message))
 
 
-def complexity(size: Dim) -> int:
+def complexity(size: Dim, broadcast: int = 16) -> int:
     """Ranks the spellings of one size. A pass can prove more about a simpler one."""
     score = 0
     for atoms, _ in dims.terms_of(size):
         for atom in atoms:
             if isinstance(atom, Apply):
-                score += 4 + complexity(atom.left) + complexity(atom.right)
+                score += 4 + complexity(atom.left, broadcast) + complexity(atom.right, broadcast)
             else:
-                score += 16 if isinstance(atom, Broadcast) else 1
+                score += broadcast if isinstance(atom, Broadcast) else 1
     return score
+
+
+def is_unwieldy(size: Dim) -> bool:
+    """Whether proofs about an expression would take longer than they are worth."""
+    return complexity(size, broadcast=1) > _MOST_COMPLEX
 
 
 def broadcast_shapes(builder: Builder, shapes: Iterable[Sequence[Dim]]) -> tuple[Dim, ...]:

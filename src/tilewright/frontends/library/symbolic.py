@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.frontends.library.sizes import is_unwieldy
 from tilewright.ir import dims
 from tilewright.ir.dims import Dim, Expr
 
@@ -36,6 +37,16 @@ def truncated_quotient(a: Dim, b: Dim) -> Dim | None:
 
 
 def arith(name: str, operands: list[Any]) -> Any:
+    result = _arith(name, operands)
+    size = result.numerator if isinstance(result, Ratio) else result
+    if not isinstance(size, Expr):
+        return result
+    # The IR wraps around where a polynomial would go on growing.
+    overflows = any(abs(factor) >= 2**63 for _, factor in size.terms)
+    return None if overflows or is_unwieldy(size) else result
+
+
+def _arith(name: str, operands: list[Any]) -> Any:
     match name, operands:
         case "select", [bool(condition), then, otherwise]:
             return then if condition else otherwise

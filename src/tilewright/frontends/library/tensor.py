@@ -172,6 +172,8 @@ def compute(
 
 def stretch(x: Tensor, shape: Sequence[Dim]) -> tuple[Tensor, Map]:
     """An input and its map, for reading `x` over the loops of a shape that it broadcasts to."""
+    if isinstance(x.value.type, Scalar):
+        return x, ()
     lead = len(shape) - x.rank
     if lead < 0:
         raise ParseError(f"shape {list(x.shape)} does not broadcast to {list(shape)}")

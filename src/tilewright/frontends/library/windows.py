@@ -1,7 +1,8 @@
 """Sliding windows: convolution and pooling. Layouts are batch, channel, then spatial axes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from tilewright.errors import ParseError
 from tilewright.frontends.library import dtypes, movement
@@ -39,13 +40,16 @@ class Window:
         """The number of positions, which is below 1 if the window does not fit."""
         return (length + self.low + self.high - self.span) // self.stride + 1
 
-    def overhang(self, length: Dim) -> Dim:
-        """The extra padding that rounds `count` up. No window starts after the data ends."""
-        count = dims.ceildiv(length + self.low + self.high - self.span, self.stride) + 1
+    def rounded_up(self, length: Dim) -> Self:
+        """With the extra padding that rounds `count` up. No window starts after the data ends."""
+        padded = length + self.low + self.high
+        if isinstance(padded, int) and self.dilation == 1 and dims.at_most(padded, self.size):
+            # Models pool a whole image with a window that is far too large for it.
+            return replace(self, size=padded, stride=max(padded, 1))
+        count = dims.ceildiv(padded - self.span, self.stride) + 1
         count = dims.minimum(count, dims.ceildiv(length + self.low, self.stride))
-        return dims.maximum(
-            0, (count - 1) * self.stride + self.span - length - self.low - self.high
-        )
+        overhang = dims.maximum(0, (count - 1) * self.stride + self.span - padded)
+        return replace(self, high=self.high + overhang)
 
 
 def slide(
@@ -145,6 +149,11 @@ def _reduce_windows(x: Tensor, combiner: str, windows: Sequence[Window]) -> Tens
 
 def reduce_window(x: Tensor, combiner: str, windows: Sequence[Window]) -> Tensor:
     """Pool over the last axes. The padding holds the combiner's identity."""
+    if combiner in ("max", "min") and all(dims.at_most(2 * w.stride + 2, w.size) for w in windows):
+        # Windows that overlap this much share work when taken one axis at a time.
+        for i, window in enumerate(windows):
+            x = _reduce_windows(x, combiner, [window, *[Window(1)] * (len(windows) - 1 - i)])
+        return x
     return _reduce_windows(x, combiner, windows).astype(x.dtype)
 
 

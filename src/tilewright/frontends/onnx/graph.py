@@ -1,7 +1,7 @@
 """Imports the nodes of a graph in order, each by its rule or by expanding its function."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,16 +11,16 @@ from onnx import helper
 
 from tilewright.errors import Error, ParseError, UnsupportedError
 from tilewright.frontends.library.tensor import Tensor
-from tilewright.frontends.onnx import schemas
+from tilewright.frontends.onnx import limits, schemas
 from tilewright.frontends.onnx.loading import TensorReader
 from tilewright.frontends.onnx.node import Node
-from tilewright.frontends.onnx.protos import domain_of, label, opsets_of, walk
-from tilewright.frontends.onnx.rules import RULES
+from tilewright.frontends.onnx.protos import callee_of, domain_of, label, opsets_of, subgraphs, walk
+from tilewright.frontends.onnx.rules import RULES, random
 from tilewright.frontends.onnx.scope import Item, Scope
 from tilewright.ir.core import Location
 from tilewright.ir.types import Array
 
-_DEEPEST_CALL = 64
+_LARGEST_COMPARED = 256
 Attributes = dict[str, onnx.AttributeProto]
 
 
@@ -62,7 +62,7 @@ def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def _reads(node: onnx.NodeProto) -> list[str]:
     inner = list(walk([node]))[1:]
-    graphs = [a.g for n in (node, *inner) for a in n.attribute if a.HasField("g")]
+    graphs = [graph for n in (node, *inner) for graph in subgraphs(n)]
     local = {name for n in inner for name in n.output} | {x.name for g in graphs for x in g.input}
     used = [*(name for n in inner for name in n.input), *(x.name for g in graphs for x in g.output)]
     return [*node.input, *(name for name in used if name not in local)]
@@ -74,9 +74,11 @@ def _run_nodes(scope: Scope, nodes: Sequence[onnx.NodeProto], named: bool) -> No
     for proto in _in_order(nodes):
         if named:
             scope.builder.origin = (Location(label(proto)),)
+            if next(scope.context.visits, None) is None:
+                raise UnsupportedError("loops repeat their nodes too often to be imported")
         try:
             inputs = [scope.lookup(name) if name else None for name in proto.input]
-            outputs = _run_node(scope, proto, inputs)
+            outputs = _run_once(scope, proto, inputs)
         except Error as error:
             if named:
                 error.args = (f"node {label(proto)!r} ({proto.op_type}): {error}",)
@@ -87,11 +89,52 @@ def _run_nodes(scope: Scope, nodes: Sequence[onnx.NodeProto], named: bool) -> No
     scope.builder.origin = outer
 
 
+def _run_once(scope: Scope, proto: onnx.NodeProto, inputs: list[Item]) -> Sequence[Item]:
+    """Traced models repeat their nodes, and each repeat of a NonZero would have its own symbol."""
+    key = _identity(scope, proto, inputs)
+    if key is None or key not in scope.computed:
+        outputs = [_admitted(scope, item) for item in _run_node(scope, proto, inputs)]
+        if key is None:
+            return outputs
+        scope.computed[key] = outputs
+    return scope.computed[key]
+
+
+def _identity(scope: Scope, proto: onnx.NodeProto, inputs: list[Item]) -> Hashable:
+    """What decides the node's outputs, or None if that is not quickly told."""
+    domain, op, _ = callee = callee_of(proto)
+    if op not in RULES.get(domain, ()) or op in random.RULES or callee in scope.context.functions:
+        return None
+    if any(isinstance(x, list) for x in inputs) or any(
+        a.ref_attr_name or a.type == a.GRAPH or a.ByteSize() > _LARGEST_COMPARED
+        for a in proto.attribute
+    ):
+        return None
+    return (
+        callee,
+        scope.opsets.get(domain),
+        tuple((type(x), x.value, x.dtype) if isinstance(x, Tensor) else None for x in inputs),
+        tuple(attribute.SerializeToString() for attribute in proto.attribute),
+        tuple(map(bool, proto.output)),
+    )
+
+
+def _admitted(scope: Scope, item: Item) -> Item:
+    """A node's output, within the limits."""
+    if isinstance(item, list):
+        limits.require_within(len(item), limits.LONGEST_SEQUENCE, "the length of a sequence")
+    if not isinstance(item, Tensor):
+        return item
+    limits.check_shape(item.shape)
+    shape = tuple(map(scope.shortened, item.shape))
+    return item if shape == item.shape else item.reshape(shape)
+
+
 def _run_node(scope: Scope, proto: onnx.NodeProto, inputs: list[Item]) -> Sequence[Item]:
     domain, op = domain_of(proto), proto.op_type
     attributes = _attributes(scope, proto)
     rule = RULES.get(domain, {}).get(op)
-    function = scope.context.functions.get((domain, op, proto.overload))
+    function = scope.context.functions.get(callee_of(proto))
     if function is not None:
         return _call(scope, function, inputs, attributes, named=True)
     version = scope.opsets.get(domain, 1)
@@ -117,6 +160,11 @@ def _run_node(scope: Scope, proto: onnx.NodeProto, inputs: list[Item]) -> Sequen
         # Rules unpack shapes and lists of attributes by the lengths that the standard gives them.
         shapes = [list(x.shape) for x in inputs if isinstance(x, Tensor)]
         raise ParseError(f"its attributes do not fit inputs of shapes {shapes}") from error
+    except (TypeError, AttributeError) as error:
+        if schema is not None:
+            raise
+        # Nothing has checked the attributes of an op that the onnx package does not know.
+        raise ParseError("an attribute or an input is missing, or has the wrong type") from error
 
 
 def _attributes(scope: Scope, proto: onnx.NodeProto) -> Attributes:
@@ -157,8 +205,6 @@ def _call(
     attributes: Attributes,
     named: bool,
 ) -> list[Item]:
-    if len(scope.callers) > _DEEPEST_CALL:
-        raise ParseError(f"function {function.name!r} calls itself, or calls nest too deeply")
     if len(inputs) > len(function.input):
         raise ParseError(f"function {function.name!r} takes only {len(function.input)} inputs")
     names = {name: inputs[i] if i < len(inputs) else None for i, name in enumerate(function.input)}
@@ -167,7 +213,6 @@ def _call(
         opsets={**scope.opsets, **opsets_of(function)},
         names=ChainMap(names),
         arguments={default.name: default for default in function.attribute_proto} | attributes,
-        callers=(*scope.callers, function.name),
     )
     _run_nodes(inner, function.node, named)
     # A standard body leaves out the optional outputs that the node does not ask for.

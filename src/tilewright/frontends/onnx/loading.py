@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 from tilewright.errors import ParseError, UnsupportedError
 from tilewright.frontends.library.dtypes import DType
+from tilewright.frontends.onnx.limits import check_shape
 from tilewright.ir.types import Array, Scalar
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -59,6 +60,7 @@ class TensorReader:
         sparse = isinstance(tensor, onnx.SparseTensorProto)
         name = tensor.values.name if isinstance(tensor, onnx.SparseTensorProto) else tensor.name
         try:
+            check_shape(tensor.dims)
             if min(tensor.dims, default=0) < 0:
                 raise ValueError("a size is negative")
             if isinstance(tensor, onnx.SparseTensorProto):

@@ -44,17 +44,19 @@ def _types(inits: Sequence[Tensor], varying: Varying) -> list[TensorType]:
     ]
 
 
-def _enter(scope: Scope, inits: Sequence[Tensor], varying: Varying) -> tuple[Scope, list[Tensor]]:
-    inner = scope.region()
+def _arguments(builder: Builder, inits: Sequence[Tensor], varying: Varying) -> list[Tensor]:
     pairs = zip(_types(inits, varying), inits, strict=True)
-    return inner, [Tensor(inner.builder, Value(type_), x.dtype) for type_, x in pairs]
+    return [Tensor(builder, Value(type_), x.dtype) for type_, x in pairs]
 
 
-def _settle(scope: Scope, inits: Sequence[Tensor], step: Step) -> tuple[Varying, list[Tensor]]:
-    """The axes that change, and an example of each row."""
+def _settle(
+    scope: Scope, inits: Sequence[Tensor], step: Step
+) -> tuple[Varying, Builder, list[Tensor], list[Tensor]]:
+    """The axes that change, and the last trial's builder, arguments and results."""
     varying: Varying = set()
     while True:
-        inner, carried = _enter(scope, inits, varying)
+        inner = scope.region()
+        carried = _arguments(inner.builder, inits, varying)
         results = as_tensors(step(inner, carried))
         changed = set()
         for i, (old, new) in enumerate(zip(carried, results[: len(inits)], strict=True)):
@@ -66,7 +68,7 @@ def _settle(scope: Scope, inits: Sequence[Tensor], step: Step) -> tuple[Varying,
                     (i, axis) for axis in range(old.rank) if old.shape[axis] != new.shape[axis]
                 }
         if changed <= varying:
-            return varying, results[len(inits) :]
+            return varying, inner.builder, carried, results
         varying |= changed
 
 
@@ -83,9 +85,9 @@ def _build(
     Rows go into their place if `count` and their shape are known beforehand. Otherwise their
     stack grows in each turn.
     """
-    varying, rows = _settle(scope, inits, step)
+    varying, inner, carried, results = _settle(scope, inits, step)
     starts = list(inits)
-    for row in rows:
+    for row in results[len(inits) :]:
         unknown = [count is None, *(is_inner(size, turn) for size in row.shape)]
         unknown[0] = any(unknown)
         varying |= {(len(starts), axis) for axis, flag in enumerate(unknown) if flag}
@@ -94,8 +96,7 @@ def _build(
         starts.append(
             Tensor(scope.builder, scope.builder.empty(shape, row.value.element), row.dtype)
         )
-    inner, carried = _enter(scope, starts, varying)
-    results = as_tensors(step(inner, carried[: len(inits)]))
+    carried += _arguments(inner, starts, varying)[len(inits) :]
     for i, (old, new) in enumerate(zip(carried, results, strict=True)):
         if i < len(inits):
             results[i] = new if new.rank == old.rank else new.reshape(old.shape)
@@ -106,8 +107,8 @@ def _build(
             results[i] = movement.concat([earlier, row], 0)
         else:
             offsets = movement.replaced([0] * row.rank, 0, turn)
-            results[i] = old.with_value(inner.builder.insert(row.value, old.value, offsets))
-    block = inner.builder.finish((x.value for x in carried), (x.value for x in results))
+            results[i] = old.with_value(inner.insert(row.value, old.value, offsets))
+    block = inner.finish((x.value for x in carried), (x.value for x in results))
     return starts, varying, prune(block)
 
 

@@ -13,6 +13,7 @@ from tilewright.frontends.library.sizes import BroadcastBuilder
 from tilewright.frontends.library.tensor import Tensor
 from tilewright.frontends.onnx.facts import Facts
 from tilewright.frontends.onnx.graph import read_initializers, run_graph
+from tilewright.frontends.onnx.limits import check_model
 from tilewright.frontends.onnx.loading import Source, TensorReader, dtype_of, load_model
 from tilewright.frontends.onnx.protos import functions_of, opsets_of
 from tilewright.frontends.onnx.scope import Context, Scope
@@ -43,6 +44,7 @@ def import_onnx(
     An input that has an initializer is a weight, unless it is named in `overridden`.
     """
     model, reader = load_model(source), TensorReader(source)
+    visits = check_model(model)
     check_support(model)
     inputs = declared_inputs(model.graph, overridden)
     outputs = tuple(declare(info, "output") for info in model.graph.output)
@@ -58,7 +60,9 @@ def import_onnx(
                 Value(TensorType(shape, element_of(dtype))): name
                 for (name, dtype), shape in zip(dtypes.items(), facts.input_shapes(), strict=True)
             }
-            context = Context(reader, functions_of(model), arguments, run_graph)
+            context = Context(
+                reader, functions_of(model), arguments, run_graph, iter(range(visits))
+            )
             function = _import_main(model, context, facts, dtypes, weights)
             if not facts.learn(function.body):
                 break

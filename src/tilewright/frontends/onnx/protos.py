@@ -18,13 +18,21 @@ def label(proto: onnx.NodeProto) -> str:
     return str(proto.name or next(filter(None, proto.output), proto.op_type))
 
 
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
 def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """Each node, and the nodes of its subgraphs."""
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from walk(attribute.g.node)
+    pending = [*nodes][::-1]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed([inner for graph in subgraphs(node) for inner in graph.node])
+
+
+def callee_of(node: onnx.NodeProto) -> tuple[str, str, str]:
+    """The key in `functions_of` that the node would call."""
+    return domain_of(node), node.op_type, node.overload
 
 
 def functions_of(model: onnx.ModelProto) -> dict[tuple[str, str, str], onnx.FunctionProto]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -16,8 +16,14 @@ from tilewright.frontends.library.creation import constant
 from tilewright.frontends.library.dtypes import INT64
 from tilewright.frontends.library.folding import Folder, Unknown
 from tilewright.frontends.library.quantized import Quantized
-from tilewright.frontends.library.sizes import Broadcast, BroadcastBuilder, require_at_most
+from tilewright.frontends.library.sizes import (
+    Broadcast,
+    BroadcastBuilder,
+    is_unwieldy,
+    require_at_most,
+)
 from tilewright.frontends.library.tensor import Tensor
+from tilewright.frontends.onnx.limits import LONGEST_SHAPE, require_within
 from tilewright.frontends.onnx.loading import TensorReader
 from tilewright.frontends.onnx.signature import NeedsInputs
 from tilewright.ir import dims
@@ -45,6 +51,8 @@ class Context:
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
     inputs: Mapping[Value, str]
     run_graph: Callable[[Scope, onnx.GraphProto, Sequence[Item]], list[Item]]
+    visits: Iterator[int]
+    """Runs out when the import has visited as many nodes as it may."""
     folder: Folder = field(default_factory=Folder)
     dequantized: dict[Value, Quantized] = field(default_factory=dict)
     serials: Iterator[int] = field(default_factory=itertools.count)
@@ -58,14 +66,15 @@ class Scope:
     names: ChainMap[str, Item] = field(default_factory=ChainMap)
     bound: dict[Unknown | Expr, Dim] = field(default_factory=dict)
     """The symbols that were given to data, and to sizes computed from data."""
+    computed: dict[Hashable, Sequence[Item]] = field(default_factory=dict)
+    """The outputs of the nodes that this builder has imported."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """The attributes of the call, inside a function."""
-    callers: tuple[str, ...] = ()
 
     def region(self) -> Scope:
         """A scope for a branch or a loop's body, with a builder of its own."""
         builder = BroadcastBuilder(self.builder.origin, dict(self.builder.broadcasts))
-        return replace(self, builder=builder, bound=dict(self.bound))
+        return replace(self, builder=builder, bound=dict(self.bound), computed={})
 
     def run(self, graph: onnx.GraphProto, inputs: Sequence[Item] = ()) -> list[Item]:
         return self.context.run_graph(replace(self, names=self.names.new_child()), graph, inputs)
@@ -75,7 +84,8 @@ class Scope:
             raise ParseError(f"{name!r} is not defined by any input, initializer or node")
         item = self.names[name]
         if isinstance(item, list):
-            return [x.within(self.builder) for x in item]
+            is_local = not item or item[0].builder is self.builder
+            return item if is_local else [x.within(self.builder) for x in item]
         return item if item is None or item.builder is self.builder else item.within(self.builder)
 
     def constant(self, array: Array, name: str = "constant") -> Tensor:
@@ -122,6 +132,7 @@ class Scope:
         """The elements of a small tensor as expressions. One that is data gets a symbol."""
         if not isinstance(x.size, int):
             raise self.needs(x, "the length of a shape", shape_only=True)
+        require_within(x.size, LONGEST_SHAPE, "the length of a shape")
         flat = x.astype(INT64).reshape((x.size,))
         array = self.context.folder.contents(flat.value)
         items = (
@@ -145,5 +156,18 @@ class Scope:
         if isinstance(dim, int) or not is_data(dim):
             return dim
         require_at_most(self.builder, dim, _LARGEST_SIZE, "a size is too large")
-        self.bound[dim] = self.builder.bind(self.builder.dim(dim), Symbol("size"))
-        return self.bound[dim]
+        return self._named(dim, Symbol("size"))
+
+    def shortened(self, size: Dim) -> Dim:
+        """A symbol in place of a long expression, which would grow with every later node."""
+        if isinstance(size, int) or not is_unwieldy(size):
+            return size
+        low, high = dims.bounds(size)
+        return self._named(
+            size, Symbol("size", max(low, 0), high if high < _LARGEST_SIZE else math.inf)
+        )
+
+    def _named(self, size: Expr, symbol: Symbol) -> Dim:
+        if size not in self.bound:
+            self.bound[size] = self.builder.bind(self.builder.dim(size), symbol)
+        return self.bound[size]

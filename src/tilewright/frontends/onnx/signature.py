@@ -8,11 +8,15 @@ import onnx
 
 from tilewright.errors import Error, InputError, UnsupportedError
 from tilewright.frontends.library.dtypes import DType
+from tilewright.frontends.onnx.limits import check_shape
 from tilewright.frontends.onnx.loading import dtype_of
 from tilewright.ir.dims import Dim, Symbol
 
 Shapes: TypeAlias = Mapping[str, Any]
-"""A shape for the name of an input, or a size for the name of a symbol."""
+"""A shape for the name of an input, or a size for the name of a symbol.
+
+A name in a shape leaves that size dynamic, as a symbol of that name.
+"""
 
 
 class Declared(NamedTuple):
@@ -46,11 +50,12 @@ def declare(info: onnx.ValueInfoProto, role: str) -> Declared:
         found = (kind or "no_type").replace("_", " ")
         raise UnsupportedError(f"{role} {info.name!r} must be a tensor, but has {found}")
     type_ = info.type.tensor_type
+    shape = tuple(_size(dim, f"{info.name}_{axis}") for axis, dim in enumerate(type_.shape.dim))
     try:
+        check_shape([size if isinstance(size, int) else 1 for size in shape])
         dtype = dtype_of(type_.elem_type) if type_.elem_type or role == "input" else None
     except Error as error:
         raise type(error)(f"{role} {info.name!r}: {error}") from None
-    shape = tuple(_size(dim, f"{info.name}_{axis}") for axis, dim in enumerate(type_.shape.dim))
     return Declared(info.name, shape if type_.HasField("shape") else None, dtype)
 
 
@@ -74,6 +79,7 @@ def declared_inputs(
 
 def input_shapes(inputs: Sequence[Declared], shapes: Shapes) -> list[tuple[Dim, ...]]:
     """Each input's shape, with a symbol for each name that `shapes` leaves open."""
+    inputs = [_renamed(x, shapes.get(x.name)) for x in inputs]
     sizes = _fixed_sizes(inputs, shapes)
     if unranked := [x.name for x in inputs if x.shape is None and x.name not in shapes]:
         raise NeedsInputs(f"the ranks of inputs {unranked} are not declared", shapes=unranked)
@@ -84,6 +90,15 @@ def input_shapes(inputs: Sequence[Declared], shapes: Shapes) -> list[tuple[Dim, 
         return sizes[size] if isinstance(size, str) else int(size)
 
     return [tuple(map(resolve, shapes[x.name] if x.shape is None else x.shape)) for x in inputs]
+
+
+def _renamed(x: Declared, given: Any) -> Declared:
+    if x.shape is None or not isinstance(given, tuple | list) or len(given) != len(x.shape):
+        return x
+    pairs = zip(x.shape, given, strict=True)
+    return x._replace(
+        shape=tuple(b if isinstance(a, str) and isinstance(b, str) else a for a, b in pairs)
+    )
 
 
 def _fixed_sizes(inputs: Sequence[Declared], shapes: Shapes) -> dict[str, Dim]:
@@ -106,6 +121,8 @@ def _fixed_sizes(inputs: Sequence[Declared], shapes: Shapes) -> dict[str, Dim]:
                 f"{list(declared)}, or a size for one of the symbols {symbols}"
             )
         for size, fixed in pairs:
+            if isinstance(fixed, str) and fixed == size and key in declared:
+                continue
             if not isinstance(fixed, Integral) or int(fixed) < 0:
                 raise InputError(f"shapes has {fixed!r} for {key!r}, which is not a size")
             current = sizes.setdefault(size, int(fixed)) if isinstance(size, str) else size

@@ -6,7 +6,14 @@ import onnx
 from onnx import defs
 
 from tilewright.errors import UnsupportedError
-from tilewright.frontends.onnx.protos import domain_of, functions_of, label, opsets_of, walk
+from tilewright.frontends.onnx.protos import (
+    callee_of,
+    domain_of,
+    functions_of,
+    label,
+    opsets_of,
+    walk,
+)
 from tilewright.frontends.onnx.rules import RULES
 from tilewright.frontends.onnx.schemas import OLDEST_OPSET, defining_schema, find_schema
 
@@ -36,8 +43,7 @@ def check_support(model: onnx.ModelProto) -> None:
     while pending:
         nodes, versions = pending.pop()
         for node in walk(nodes):
-            domain = domain_of(node)
-            key = (domain, node.op_type, node.overload)
+            domain, key = domain_of(node), callee_of(node)
             if called := unvisited.pop(key, None):
                 pending.append((called.node, opsets | opsets_of(called)))
             elif key not in functions and not is_supported(*key[:2], versions.get(domain, 1)):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.support.onnx_models import check, floats, parse
+from tests.support.onnx_models import check, floats, interpreted, parse
+from tilewright.errors import RunError
 
 
 def test_branches_may_differ_in_size():
@@ -76,3 +77,16 @@ def test_scan_along_another_axis(back):
             }}>
     }}""")
     check(model, {"s": floats(2), "x": floats(2, 5)})
+
+
+@pytest.mark.parametrize("misfit", [0, 1])
+def test_a_branch_that_does_not_fit_fails_only_if_it_is_taken(misfit):
+    other, unfit = ("then", "else") if misfit == 0 else ("else", "then")
+    model = parse(f"""g (bool c, float[2, 3] x) => (y) {{ y = If(c) <
+        {other}_branch = a () => (p) {{ p = Neg(x) }},
+        {unfit}_branch = b () => (q) {{ q = MatMul(x, x) }}>
+    }}""")
+    x = floats(2, 3)
+    np.testing.assert_array_equal(interpreted(model, {"c": np.array(not misfit), "x": x})[0], -x)
+    with pytest.raises(RunError, match="MatMul.*3 and 2"):
+        interpreted(model, {"c": np.array(bool(misfit)), "x": x})

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support import onnx_models
-from tests.support.onnx_models import floats, integers
+from tests.support.onnx_models import floats, integers, interpreted, oracle, single
+from tests.support.programs import assert_close
 
 check_op = partial(onnx_models.check_op, domain="com.microsoft")
 X = floats(2, 5, 32)
@@ -61,6 +62,41 @@ def u8(*shape):
             [u8(1, 2, 5), SCALE, np.uint8(9), SCALE, np.uint8(0)],
             {"kernel_shape": [3]},
         ),
+        ("FusedGemm", [X[0], floats(32, 3), floats(3)], {"activation": "Tanh"}),
+        ("FusedGemm", [X[0], floats(32, 3)], {"activation": "LeakyRelu", "activation_alpha": 0.3}),
+        ("FusedConv", [X, floats(4, 5, 3), floats(4), floats(2, 4, 30)], {"activation": "Relu"}),
+        (
+            "FusedConv",
+            [X, floats(4, 5, 3)],
+            {"activation": "Clip", "activation_params": [-1.0, 2.0]},
+        ),
+        ("Trilu", [X], {}),
+        ("GridSample", [floats(1, 2, 3, 4), floats(1, 5, 6, 2)], {}),
+        (
+            "MatMulBnb4",
+            [X, u8(48), floats(2)],
+            {"K": 32, "N": 3, "block_size": 64, "quant_type": 0},
+        ),
+        (
+            "MatMulBnb4",
+            [X, u8(48), floats(6)],
+            {"K": 32, "N": 3, "block_size": 16, "quant_type": 1},
+        ),
+        (
+            "QLinearWhere",
+            [
+                X[0, 0] > 0,
+                u8(32),
+                SCALE,
+                np.uint8(9),
+                u8(2, 32),
+                SCALE * 2,
+                np.uint8(0),
+                SCALE,
+                np.uint8(3),
+            ],
+            {},
+        ),
         ("QLinearConcat", [SCALE, np.uint8(1), *[u8(2), SCALE * 2, np.uint8(9)] * 2], {"axis": 0}),
     ],
 )
@@ -75,6 +111,43 @@ def test_embedding_layer_norm():
     check_op(
         "EmbedLayerNormalization", ids, ids % 2, *tables, *floats(2, 8, seed=1), mask, outputs=3
     )
+
+
+def test_quantized_embedding_layer_norm():
+    ids = integers(0, 9, 2, 5, dtype=np.int32)
+    tables = u8(9, 8), u8(6, 8), u8(2, 8), *u8(2, 8)
+    scales, zeros = (SCALE * i for i in range(1, 6)), map(np.uint8, range(100, 105))
+    check_op(
+        "QEmbedLayerNormalization", ids, ids % 2, *tables, ids * 0 + 1, *scales, *zeros, outputs=2
+    )
+
+
+@pytest.mark.parametrize("scales", [(2,), (2, 16)])
+def test_dynamically_quantized_lstm_is_within_the_rounding_of_its_activations(scales):
+    weights = (u8(2, n, 16).view(np.int8) // 2 for n in (32, 4))
+    parameters = np.abs(floats(*scales)) / 300, np.zeros(scales, np.int8)
+    operands = X, *weights, floats(2, 32), *[None] * 4, *parameters, *parameters
+    how = {"hidden_size": 4, "direction": "bidirectional", "domain": "com.microsoft"}
+    model, feed = single("DynamicQuantizeLSTM", *operands, outputs=3, **how)
+    assert_close(interpreted(model, feed), oracle(model, feed), rtol=0, atol=0.02)
+
+
+def test_ops_with_their_channels_last():
+    x, skip, (gamma, beta, bias), w = (
+        floats(2, 3, 5, 6),
+        floats(2, 6),
+        floats(3, 6),
+        floats(4, 2, 2, 6),
+    )
+    how = {"groups": 2, "activation": 1, "domain": "com.microsoft"}
+    found = interpreted(*single("SkipGroupNorm", x, gamma, beta, skip, bias, outputs=2, **how))
+    total = x + skip[:, None, None] + bias
+    first = total.transpose(0, 3, 1, 2)
+    (y,) = oracle(*single("GroupNormalization", first, gamma, beta, num_groups=2, opset=21))
+    found += interpreted(*single("NhwcConv", total, w, domain="com.microsoft"))
+    (z,) = oracle(*single("Conv", first, w.transpose(0, 3, 1, 2)))
+    y, z = (np.moveaxis(a, 1, 3) for a in (y / (1 + np.exp(-y)), z))
+    assert_close(found, [y, total, z], rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("causal", [0, 1])
@@ -113,6 +186,7 @@ def test_multi_head_attention_with_a_past():
         {"local_window_size": 2},
         {"softcap": 2.0},
         {"smooth_softmax": 1},
+        {"causal": 0},
     ],
 )
 @pytest.mark.parametrize(("batch", "count", "past"), [(2, 5, 0), (2, 1, 6), (1, 3, 4)])
@@ -123,6 +197,21 @@ def test_group_query_attention(batch, count, past, how):
     tables = floats(2, 12, 8) if how.get("do_rotary") else ()
     operands = *new, *floats(2, batch, 2, past, 16), lengths, np.int32(total), *tables
     check_op("GroupQueryAttention", *operands, num_heads=4, kv_num_heads=2, outputs=3, fed=7, **how)
+
+
+def test_group_query_attention_with_sinks_and_norms():
+    new, past = [floats(1, 3, 64), *floats(2, 1, 3, 32)], floats(2, 1, 2, 4, 16)
+    rest = *past, np.int32([6]), np.int32(7), *[None] * 4, floats(4)
+    how = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3, "domain": "com.microsoft"}
+    found = interpreted(
+        *single("GroupQueryAttention", *new, *rest, None, None, *floats(2, 16), **how)
+    )
+    for i, weight in enumerate(floats(2, 16)):
+        heads = new[i].reshape(1, 3, -1, 16)
+        new[i] = (heads / np.sqrt((heads**2).mean(-1, keepdims=True)) * weight).reshape(1, 3, -1)
+    assert_close(
+        found, oracle(*single("GroupQueryAttention", *new, *rest, **how)), rtol=1e-4, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("interleaved", [0, 1])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support.onnx_models import check_op, floats, interpreted, single
+from tests.support.onnx_models import check, check_op, compiled, floats, interpreted, parse, single
 
 MODES = "half_pixel pytorch_half_pixel half_pixel_symmetric align_corners asymmetric".split()
 
@@ -56,9 +56,29 @@ def test_max_roi_pool():
     check_op("MaxRoiPool", floats(2, 3, 9, 10), boxes, fed=2, pooled_shape=[2, 3])
 
 
-def test_non_max_suppression():
-    limits = [7], np.float32([0.2]), np.float32([-0.5])
-    check_op("NonMaxSuppression", floats(2, 40, 4), floats(2, 3, 40), *limits, fed=2, native=True)
+@pytest.mark.parametrize("centred", [0, 1])
+def test_non_max_suppression(centred):
+    """Boxes that nearly all overlap take several rounds of ranking."""
+    model = parse(f"""g (float[b, n, 4] boxes, float[b, c, n] scores, int64[1] most, float[1] overlap)
+        => (y) <float[1] floor = {{-0.5}}> {{
+        y = NonMaxSuppression<center_point_box = {centred}>(boxes, scores, most, overlap, floor)
+    }}""")
+    feeds = (
+        {
+            "boxes": np.abs(floats(2, count, 4)),
+            "scores": floats(2, 3, count).round(1),
+            "most": np.array([most]),
+            "overlap": np.float32([overlap]),
+        }
+        for count, most, overlap in [
+            (40, 7, 0.2),
+            (900, 9, 0),
+            (900, 999, 0.5),
+            (5, 0, 0.5),
+            (0, 3, 1),
+        ]
+    )
+    check(model, *feeds, native=True)
 
 
 @pytest.mark.parametrize("length", [12, 400, 257])
@@ -68,3 +88,19 @@ def test_stft(length):
     frames = np.lib.stride_tricks.sliding_window_view(signal[..., 0], length, 1)[:, ::100]
     expected = np.fft.rfft(frames.astype(float) * window)
     np.testing.assert_allclose(found[..., 0] + 1j * found[..., 1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("length", "dynamic"), [(1031, []), (2 * 1031, []), (1, [1]), (777, [1])])
+@pytest.mark.parametrize("inverse", [0, 1])
+def test_dft_of_a_prime_or_dynamic_length(length, dynamic, inverse):
+    x, run = floats(2, length, 2), compiled if (length, inverse) == (777, 0) else interpreted
+    (found,) = run(*single("DFT", x, dynamic=dynamic, inverse=inverse))
+    expected = (np.fft.ifft if inverse else np.fft.fft)(x @ [1, 1j])
+    assert np.linalg.norm(found @ [1, 1j] - expected) < 1e-6 * np.linalg.norm(expected)
+
+
+def test_a_negative_real_bin_lies_just_above_the_axis():
+    (found,) = compiled(*single("STFT", floats(1, 400, 1), 5, np.hanning(20).astype(np.float32)))
+    real, imaginary = np.moveaxis(found[..., [0, 10], :], -1, 0)
+    np.testing.assert_array_equal(imaginary > 0, real < 0)
+    assert np.abs(imaginary).max() < 1e-17

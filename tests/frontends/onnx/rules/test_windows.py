@@ -55,3 +55,13 @@ def test_ceil_mode_at_every_length(op, attributes, window, pad):
     how = {"kernel_shape": [window], "strides": [2], "pads": [pad, pad], "ceil_mode": 1}
     model, _ = single(op, floats(1, 2, 7), dynamic=[2], **how, **attributes)
     check(model, *({"x0": -np.abs(floats(1, 2, n))} for n in (6, 7, 8)))
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_a_window_far_larger_than_the_image(op):
+    how = {"kernel_shape": [10**5] * 2, "strides": [10**5] * 2, "ceil_mode": 1}
+    check_op(op, floats(1, 2, 7, 7), **how)
+
+
+def test_max_pool_with_windows_that_overlap_much():
+    check_op("MaxPool", floats(1, 2, 9, 12), kernel_shape=[5, 6], strides=[1, 2], pads=[2, 1, 0, 3])

@@ -7,8 +7,10 @@ from dataclasses import replace
 
 import onnx
 
+from tilewright.errors import ParseError
 from tilewright.frontends.library import creation, movement
 from tilewright.frontends.library.dtypes import BOOL
+from tilewright.frontends.library.reductions import require_all
 from tilewright.frontends.library.sizes import require_equal
 from tilewright.frontends.library.tensor import Tensor, common_dtype
 from tilewright.frontends.onnx.appending import Stack, stacking_body
@@ -33,7 +35,19 @@ def if_(node: Node) -> tuple[Item, ...]:
     if (known := node.scope.known(condition)) is not None:
         return tuple(node.scope.run(graphs[0 if known else 1]))
     scopes = [node.scope.region() for _ in graphs]
-    branches = [scope.run(graph) for scope, graph in zip(scopes, graphs, strict=True)]
+    branches, misfits = [], {}
+    for taken, scope, graph in zip((True, False), scopes, graphs, strict=True):
+        try:
+            branches.append(scope.run(graph))
+        except ParseError as error:
+            misfits[taken] = error
+    if misfits:
+        # A branch is often there for other shapes. It is an error only to take it.
+        taken, misfit = misfits.popitem()
+        if misfits:
+            raise misfit
+        require_all(~condition if taken else condition, str(misfit))
+        return tuple(node.scope.run(graphs[taken]))
     types = []
     for a, b in zip(*branches, strict=True):
         if not isinstance(a, Tensor) or not isinstance(b, Tensor) or a.rank != b.rank:

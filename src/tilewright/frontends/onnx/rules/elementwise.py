@@ -62,9 +62,15 @@ RULES.update({op: _on_inputs(function) for op, function in _FUNCTIONS.items()})
 RULES["Identity"] = lambda node: node.inputs[0]
 
 
+class CastToHalf(Tensor):
+    """The output of a Cast to f16."""
+
+
 @RULES.add("Cast", "CastLike")
 def cast(node: Node) -> Tensor:
     x, dtype = node[0], dtype_of(node.get("to")) if node.op == "Cast" else node[1].dtype
+    if dtype == np.float16:
+        return CastToHalf(x.builder, x.astype(dtype).value, dtype)
     if not x.is_float or is_float(dtype) or dtype == BOOL or dtype.itemsize >= 4:
         return x.astype(dtype)
     # Out of range, the standard leaves the result open. Its reference wraps, or in 4 bits gives 0.

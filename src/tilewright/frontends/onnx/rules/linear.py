@@ -13,6 +13,7 @@ from tilewright.frontends.library import (
     reductions,
 )
 from tilewright.frontends.library.control import for_loop
+from tilewright.frontends.library.dtypes import FLOAT64
 from tilewright.frontends.library.tensor import Tensor, conform, where
 from tilewright.frontends.onnx.node import Node, Rules
 from tilewright.ir.builder import Builder
@@ -43,10 +44,12 @@ RULES["MatMul"] = lambda node: _product(node).astype(node[0].dtype)
 def gemm(node: Node) -> Tensor:
     result = _product(node, node.get("transA"), node.get("transB"))
     alpha, beta, bias = node.get("alpha"), node.get("beta"), node.optional(2)
+    if not result.is_float and not (alpha.is_integer() and beta.is_integer()):
+        result = result.astype(FLOAT64)
     if alpha != 1:
         result = result * alpha
     if bias is not None and beta != 0:
-        bias = bias.widened() if beta == 1 else bias.widened() * beta
+        bias = bias.astype(result.dtype) if beta == 1 else bias.astype(result.dtype) * beta
         result = result + movement.broadcast_to(bias, result.shape)
     return result.astype(node[0].dtype)
 

@@ -5,6 +5,7 @@ from tilewright.frontends.library.elementwise import sqrt
 from tilewright.frontends.library.tensor import Tensor, primitive, where
 from tilewright.frontends.library.windows import Window, reduce_window
 from tilewright.frontends.onnx.node import Node, Rules
+from tilewright.frontends.onnx.rules.elementwise import CastToHalf
 from tilewright.frontends.onnx.rules.reductions import over_axis
 
 RULES = Rules()
@@ -12,8 +13,11 @@ RULES = Rules()
 
 @RULES.add("Softmax", "LogSoftmax")
 def softmax(node: Node) -> Tensor:
-    logarithmic = node.op == "LogSoftmax"
-    return over_axis(node, normalization.log_softmax if logarithmic else normalization.softmax)
+    if node.op == "LogSoftmax":
+        return over_axis(node, normalization.log_softmax)
+    # A Cast just before it is how Attention's body states the precision of the softmax's steps.
+    stepwise = isinstance(node[0], CastToHalf)
+    return over_axis(node, normalization.stepwise_softmax if stepwise else normalization.softmax)
 
 
 def _last_axes(node: Node) -> range:

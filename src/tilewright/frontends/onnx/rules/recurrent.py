@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tilewright.errors import UnsupportedError
 from tilewright.frontends.library import creation, movement
 from tilewright.frontends.library import elementwise as math_ops
 from tilewright.frontends.library.contractions import einsum
@@ -12,40 +11,16 @@ from tilewright.frontends.library.dtypes import INT64
 from tilewright.frontends.library.reductions import require_all
 from tilewright.frontends.library.tensor import Tensor, conform, where
 from tilewright.frontends.onnx.node import Node, Rules
+from tilewright.frontends.onnx.rules.activations import Activation, activation
 from tilewright.ir.builder import Builder
 from tilewright.ir.dims import Dim
 
 RULES = Rules()
 
-Activation = Callable[[Tensor], Tensor]
-
-# Each function, with the defaults for the alpha and the beta that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
-    "relu": (math_ops.relu, ()),
-    "tanh": (math_ops.tanh, ()),
-    "sigmoid": (math_ops.sigmoid, ()),
-    "affine": (lambda x, alpha, beta: x * alpha + beta, (1, 0)),
-    "leakyrelu": (math_ops.leaky_relu, (0.01,)),
-    "thresholdedrelu": (lambda x, alpha: where(x > alpha, x, 0), (1,)),
-    "scaledtanh": (lambda x, alpha, beta: math_ops.tanh(x * beta) * alpha, (1, 1)),
-    "hardsigmoid": (math_ops.hard_sigmoid, (0.2, 0.5)),
-    "elu": (math_ops.elu, (1,)),
-    "softsign": (lambda x: x / (1 + abs(x)), ()),
-    "softplus": (math_ops.softplus, ()),
-}
-
 
 def _activations(node: Node, defaults: Sequence[str]) -> list[Activation]:
-    supplies = [iter(node.get(f"activation_{name}", ())) for name in ("alpha", "beta")]
-
-    def bind(name: str) -> Activation:
-        if name.lower() not in _ACTIVATIONS:
-            raise UnsupportedError(f"the activation {name!r} is not supported")
-        function, usual = _ACTIVATIONS[name.lower()]
-        arguments = [next(supply, x) for supply, x in zip(supplies, usual, strict=False)]
-        return lambda x: function(x, *arguments)
-
-    return [bind(name) for name in node.get("activations") or defaults]
+    alphas, betas = (iter(node.get(f"activation_{name}", ())) for name in ("alpha", "beta"))
+    return [activation(name, alphas, betas) for name in node.get("activations") or defaults]
 
 
 @dataclass(frozen=True)

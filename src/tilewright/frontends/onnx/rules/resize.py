@@ -189,8 +189,11 @@ def resize(node: Node) -> Tensor:
     axes = [axis for axis in _axes(node) if _whole_factor(node, axis) != 1]
     if method is not _nearest:
         x = x.widened() if x.is_float else x.astype(FLOAT32 if x.dtype.itemsize < 4 else FLOAT64)
-    # Only the last axis needs a gather for each element, so it goes first, while there are few.
-    for axis in sorted(axes, key=lambda axis: -axis.position):
+    # Only the last axis needs a gather for each element, so it goes when there are fewest.
+    shrinking = [axis for axis in axes if dims.at_most(axis.new, axis.old)]
+    for axis in sorted(
+        axes, key=lambda a: a.position - x.rank * 2 if a in shrinking else -a.position
+    ):
         x = method(node, x, axis)
     for axis in axes:
         if axis.region is not None:

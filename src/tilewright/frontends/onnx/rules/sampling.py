@@ -105,7 +105,7 @@ def deform_conv(node: Node) -> Tensor:
 
 
 def _column(boxes: Tensor, position: int) -> Tensor:
-    """One number of each box, on the first of the axes box, channel, cells and samples."""
+    """One number of each box, on the first of the axes box, cells, samples and channel."""
     return movement.along(movement.select(boxes, 1, position), 0, 6)
 
 
@@ -116,6 +116,11 @@ def _positions(like: Tensor, size: Dim, axis: int) -> Tensor:
 def _most(node: Node, counts: Tensor) -> Dim:
     most = maximum(reductions.reduce(counts.astype(INT64), "max"), 1)
     return node.scope.size(node.scope.elements(most)[0])
+
+
+def _read_channels(x: Tensor, shape: Sequence[Dim], *taps: Sequence[Tap]) -> Tensor:
+    """With the channels last, each tap loads whole vectors."""
+    return sampling.interpolate(movement.move_axis(x, 1, 3), shape, [*taps, LOOPS[5]])
 
 
 @RULES.add("RoiAlign")
@@ -132,33 +137,27 @@ def roi_align(node: Node) -> Tensor:
         cell = (end - start if aligned else maximum(end - start, 1)) / cells[axis]
         counts.append(creation.full_like(cell, ratio) if ratio else maximum(ceil(cell), 0))
         samples.append(ratio or _most(node, counts[axis]))
-        sample, size = _positions(x, samples[axis], 4 + axis), _number(x.shape[2 + axis], x)
+        sample, size = _positions(x, samples[axis], 3 + axis), _number(x.shape[2 + axis], x)
         place = (
             start
-            + _positions(x, cells[axis], 2 + axis) * cell
+            + _positions(x, cells[axis], 1 + axis) * cell
             + (sample + 0.5) * cell / maximum(counts[axis], 1)
         )
         used.append(sample < counts[axis])
         inside = used[axis] & (place >= -1) & (place <= size)
         pairs = sampling.linear_taps(clip(place, 0, size - 1))
         taps.append([Tap(i, where(inside, w, 0)) for i, w in pairs if w is not None])
-    shape = (boxes.shape[0], x.shape[1], *cells, *samples)
+    shape = (boxes.shape[0], *cells, *samples, x.shape[1])
     image = [Tap(movement.along(indexing.checked_indices(node[2], x.shape[0]), 0, 6))]
     if node.choice("mode", {"avg": True, "max": False}):
-        sums = reductions.reduce(
-            sampling.interpolate(x, shape, [image, LOOPS[1], *taps]), "add", [4, 5], True
-        )
+        sums = reductions.reduce(_read_channels(x, shape, image, *taps), "add", [3, 4], True)
         result = sums / maximum(counts[0] * counts[1], 1)
     else:
         # The standard takes the largest of the weighted corners, not of their sum.
-        corners = [
-            sampling.interpolate(x, shape, [image, LOOPS[1], [a], [b]])
-            for a in taps[0]
-            for b in taps[1]
-        ]
+        corners = [_read_channels(x, shape, image, [a], [b]) for a in taps[0] for b in taps[1]]
         peak = where(used[0] & used[1], reduce(maximum, corners), -math.inf)
-        result = where(counts[0] * counts[1] > 0, reductions.reduce(peak, "max", [4, 5], True), 0)
-    return result.reshape(shape[:4]).astype(node[0].dtype)
+        result = where(counts[0] * counts[1] > 0, reductions.reduce(peak, "max", [3, 4], True), 0)
+    return movement.move_axis(movement.squeeze(result, [3, 4]), 3, 1).astype(node[0].dtype)
 
 
 @RULES.add("MaxRoiPool")
@@ -171,22 +170,21 @@ def max_roi_pool(node: Node) -> Tensor:
         )
         step, cell = (
             maximum(end - start + 1, 1) / cells[axis],
-            _positions(boxes, cells[axis], 2 + axis),
+            _positions(boxes, cells[axis], 1 + axis),
         )
         size = _number(x.shape[2 + axis], boxes)
         low, high = (
             clip(edge + start, 0, size) for edge in (floor(cell * step), ceil((cell + 1) * step))
         )
         samples.append(_most(node, high - low))
-        place = low + _positions(boxes, samples[axis], 4 + axis)
+        place = low + _positions(boxes, samples[axis], 3 + axis)
         used.append(place < high)
         taps.append([Tap(place.astype(INT64))])
     image = [Tap(indexing.checked_indices(_column(boxes, 0).astype(INT64), x.shape[0]))]
-    shape, inside = (boxes.shape[0], x.shape[1], *cells, *samples), used[0] & used[1]
-    values = where(inside, sampling.interpolate(x, shape, [image, LOOPS[1], *taps]), -math.inf)
-    return where(
-        reductions.reduce(inside, "or", [4, 5]), reductions.reduce(values, "max", [4, 5]), 0
-    )
+    shape, inside = (boxes.shape[0], *cells, *samples, x.shape[1]), used[0] & used[1]
+    values = where(inside, _read_channels(x, shape, image, *taps), -math.inf)
+    peaks = reductions.reduce(values, "max", [3, 4])
+    return movement.move_axis(where(reductions.reduce(inside, "or", [3, 4]), peaks, 0), 3, 1)
 
 
 @RULES.add("AffineGrid")

@@ -5,10 +5,10 @@ from tilewright.frontends.library import creation, movement
 from tilewright.frontends.library.dtypes import BOOL, INT64
 from tilewright.frontends.library.tensor import Tensor, normalize_axis
 from tilewright.frontends.onnx.appending import Stack
+from tilewright.frontends.onnx.limits import LONGEST_SEQUENCE, require_within
 from tilewright.frontends.onnx.loops import as_tensors
 from tilewright.frontends.onnx.node import Node, Rules
 from tilewright.frontends.onnx.scope import Item
-from tilewright.ir import dims
 
 RULES = Rules()
 
@@ -17,6 +17,7 @@ def _sequence(node: Node, position: int = 0) -> list[Tensor]:
     if isinstance(stack := node.inputs[position], Stack):
         if not isinstance(count := stack.shape[0], int):
             raise node.scope.needs(stack, "the length of a sequence", shape_only=True)
+        require_within(count, LONGEST_SEQUENCE, "the length of a sequence")
         return [movement.select(stack, 0, i) for i in range(count)]
     if not isinstance(sequence := node.inputs[position], list):
         raise ParseError(f"input {position} must be a sequence")
@@ -80,7 +81,9 @@ def split(node: Node) -> Item:
     size, (step,) = x.shape[axis], node.ints(1, [1])
     if not isinstance(size, int):
         raise node.scope.needs(x, "the length of a sequence", shape_only=True)
-    parts = movement.split(x, axis, [dims.minimum(step, size - i) for i in range(0, size, step)])
+    starts = range(0, size, step)
+    require_within(len(starts), LONGEST_SEQUENCE, "the length of a sequence")
+    parts = movement.split(x, axis, [min(step, size - i) for i in starts])
     keep = given is not None or node.get("keepdims")
     return parts if keep else [movement.squeeze(part, [axis]) for part in parts]
 

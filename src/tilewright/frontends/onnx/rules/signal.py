@@ -7,9 +7,13 @@ from tilewright.frontends.library.elementwise import floor
 from tilewright.frontends.library.sizes import require_at_most
 from tilewright.frontends.library.tensor import Tensor, conform, primitive, where
 from tilewright.frontends.onnx.node import Node, Rules
+from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS
 
 RULES = Rules()
+
+# Far below the rounding error of f64.
+_TILT = -(2.0**-64)
 
 
 def _parts(node: Node, x: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -18,6 +22,22 @@ def _parts(node: Node, x: Tensor) -> tuple[Tensor, Tensor | None]:
     if x.shape[-1] not in (1, 2):
         raise ParseError(f"the last axis must have size 1 or 2, but has {x.shape[-1]}")
     return movement.select(x, -1, 0), movement.select(x, -1, 1) if x.shape[-1] == 2 else None
+
+
+def _spectrum(node: Node, x: Tensor, bins: Dim) -> fourier.Complex:
+    """The forward transform, with the phase of a real signal's real bins settled.
+
+    The first and the middle bin lie on the real axis, and PyTorch exports `angle` so that a negative
+    one gets pi only if its imaginary part is above 0. Vocoders such as Kokoro were trained on pi,
+    and get it from ONNX Runtime's rounding errors at any length but a power of two.
+    """
+    real, imaginary = _parts(node, x)
+    length, spectrum = real.shape[-1], fourier.transform(real, imaginary, bins)
+    if imaginary is not None or not isinstance(length, int) or length.bit_count() == 1:
+        return spectrum
+    places = creation.iota(node.builder, (bins,))
+    on_axis = places.equal(0) | (places * 2).equal(length)
+    return spectrum._replace(imaginary=where(on_axis, spectrum.real * _TILT, spectrum.imaginary))
 
 
 @RULES.add("DFT")
@@ -35,9 +55,10 @@ def dft(node: Node) -> Tensor:
         x, size = movement.pad_axis(x, -2, 0, half - size), half
         x = where(alone, x, x * 2)
     x = movement.pad_axis(x, -2, 0, length - size)
-    parts = fourier.transform(
-        *_parts(node, x), half if onesided and not inverse else length, inverse
-    )
+    if inverse:
+        parts = fourier.transform(*_parts(node, x), length, inverse=True)
+    else:
+        parts = _spectrum(node, x, half if onesided else length)
     result = movement.stack(parts[:1] if inverse and onesided else parts, -1)
     if inverse:
         result = result / creation.from_dims(node.builder, [length]).astype(result.dtype)
@@ -62,7 +83,7 @@ def stft(node: Node) -> Tensor:
     if window is not None:
         frames = frames * movement.unsqueeze(conform(window.widened(), (length,)), [1])
     bins = length // 2 + 1 if node.get("onesided") else length
-    return movement.stack(fourier.transform(*_parts(node, frames), bins), -1).astype(node[0].dtype)
+    return movement.stack(_spectrum(node, frames, bins), -1).astype(node[0].dtype)
 
 
 @RULES.add("MelWeightMatrix")

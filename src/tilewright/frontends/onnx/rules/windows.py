@@ -101,7 +101,7 @@ def _pool_windows(node: Node) -> tuple[list[Window], list[Window]]:
     if not node.get("ceil_mode"):
         return declared, declared
     pairs = zip(declared, x.shape[2:], strict=True)
-    return declared, [replace(w, high=w.high + w.overhang(size)) for w, size in pairs]
+    return declared, [w.rounded_up(size) for w, size in pairs]
 
 
 @RULES.add("AveragePool")

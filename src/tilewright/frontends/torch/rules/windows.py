@@ -89,8 +89,7 @@ def _convolution_backward(
 
 
 def _rounded_up(x: Tensor, found: Sequence[Window], ceil_mode: bool) -> list[Window]:
-    pairs = zip(found, x.shape[-len(found) :], strict=True)
-    return [replace(w, high=w.high + w.overhang(n)) if ceil_mode else w for w, n in pairs]
+    return list(map(Window.rounded_up, found, x.shape[-len(found) :]) if ceil_mode else found)
 
 
 def _max_pool(spatial: int, call: Call, x: Tensor, *given: Any) -> list[Tensor | None]:

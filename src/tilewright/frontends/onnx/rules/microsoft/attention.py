@@ -4,11 +4,11 @@ from tilewright.errors import UnsupportedError
 from tilewright.frontends.library import attention, creation, indexing, movement
 from tilewright.frontends.library.contractions import matmul
 from tilewright.frontends.library.dtypes import INT64
-from tilewright.frontends.library.elementwise import tanh
-from tilewright.frontends.library.normalization import softmax
-from tilewright.frontends.library.reductions import require_all
+from tilewright.frontends.library.elementwise import exp, maximum, tanh
+from tilewright.frontends.library.normalization import rms_norm, softmax
+from tilewright.frontends.library.reductions import reduce, require_all
 from tilewright.frontends.library.sizes import require_at_most
-from tilewright.frontends.library.tensor import Tensor, compute, conform, index, where
+from tilewright.frontends.library.tensor import Operand, Tensor, compute, conform, index, where
 from tilewright.frontends.onnx.node import Node, Rules
 from tilewright.frontends.onnx.rules.microsoft.layers import biased
 from tilewright.frontends.onnx.scope import Item
@@ -142,11 +142,16 @@ def _appended(past: Tensor, new: Tensor, starts: Tensor, length: Dim) -> Tensor:
     return compute(new.builder, movement.replaced(new.shape, 2, length), inputs, body)
 
 
+def _beside_sink(logits: Tensor, sink: Operand) -> Tensor:
+    """A softmax with one more logit, whose share goes to no key."""
+    peak = maximum(reduce(logits, "max", [-1], keepdims=True), sink)
+    powers = exp(logits - peak)
+    return powers / (reduce(powers, "add", [-1], keepdims=True) + exp(sink - peak))
+
+
 @RULES.add("GroupQueryAttention")
 def group_query_attention(node: Node) -> tuple[Item, ...]:
-    node.refuse(
-        *range(11, len(node.inputs)), causal=1, sliding_window_cache=0, kv_cache_bit_width=0
-    )
+    node.refuse(12, 13, *range(16, len(node.inputs)), sliding_window_cache=0, kv_cache_bit_width=0)
     heads, shared = node.attribute("num_heads"), node.attribute("kv_num_heads")
     if node.optional(1) is None:
         packed = attention.split_heads(node[0], heads + 2 * shared)
@@ -155,6 +160,10 @@ def group_query_attention(node: Node) -> tuple[Item, ...]:
         query, key, value = (
             attention.split_heads(node[i], shared if i else heads) for i in range(3)
         )
+    if node.optional(14) is not None:
+        epsilon = node.get("qk_norm_epsilon", 1e-6)
+        query = rms_norm(query, [-1], node[14], node.get("q_norm_epsilon", epsilon))
+        key = rms_norm(key, [-1], node[15], node.get("k_norm_epsilon", epsilon))
     batch, _, count, _ = query.shape
     (total,), fresh = node.sizes(6), creation.from_dims(node.builder, [count])
     ends = movement.checked_reshape(node[5].astype(INT64), (batch,)) + 1
@@ -182,12 +191,16 @@ def group_query_attention(node: Node) -> tuple[Item, ...]:
         )
     keys = creation.iota(node.builder, (key.shape[2],))
     behind = positions.reshape((batch, 1, count, 1)) - keys
-    visible = (behind >= 0) & (keys < movement.along(ends, 0, 4))
+    visible = keys < movement.along(ends, 0, 4)
+    if node.get("causal", 1):
+        visible = visible & (behind >= 0)
     if (window := node.get("local_window_size", -1)) >= 0:
         visible = visible & (behind < window)
     logits = attention.masked(logits, visible)
-    if node.get("smooth_softmax", 0) > 0:
-        weights = movement.pad_axis(softmax(movement.pad_axis(logits, 3, 0, 1)), 3, 0, -1)
+    if (sinks := node.optional(11)) is not None:
+        weights = _beside_sink(logits, movement.along(sinks.astype(logits.dtype), 1, 4))
+    elif node.get("smooth_softmax", 0) > 0:
+        weights = _beside_sink(logits, 0)
     else:
         weights = attention.probabilities(logits)
     return attention.merge_heads(attention.weigh(weights, value)), key, value
