@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from shutil import copyfile
@@ -239,29 +240,14 @@ MODELS = (
         source=SMOLLM_FILE,
     ),
 )
-_KOKORO = _published("kokoro", "Kokoro-82M", KOKORO, _kokoro_inputs)
 
 
-def _mute_phases(path: Path) -> None:
-    """Kokoro feeds its decoder the phases of a spectrum, and rounding decides between pi and -pi.
-
-    No two engines then agree on the waveform, nor does ONNX Runtime with itself at another level
-    of optimisation. Multiplying the phases by zero keeps all of the work, and allows a check.
-    """
-    import onnx
-
-    model = onnx.load(_KOKORO.onnx())
-    nodes = model.graph.node
-    position = next(i for i, node in enumerate(nodes) if node.name.endswith("generator/Where_1"))
-    muted, nodes[position].output[0] = nodes[position].output[0], "phases"
-    nodes.insert(position + 1, onnx.helper.make_node("Mul", ["phases", "zero"], [muted]))
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros((), np.float32), "zero"))
-    onnx.save(model, path)
+def spectrogram(waveform: Array) -> Array:
+    """Magnitudes, compressed as loudness is. `onnx_kokoro` says why samples cannot be compared."""
+    frames = np.lib.stride_tricks.sliding_window_view(np.ravel(waveform), 1024)[::256]
+    return np.asarray(np.abs(np.fft.rfft(frames * np.hanning(1024))) ** 0.3)
 
 
-KOKORO_VOICE = Workload(
-    "kokoro_muted",
-    "Kokoro-82M, 22 tokens, with its phase input at zero",
-    _kokoro_inputs,
-    source=partial(cached, "kokoro_muted.onnx", _mute_phases),
+KOKORO_VOICE = replace(
+    _published("kokoro", "Kokoro-82M, 22 tokens", KOKORO, _kokoro_inputs), compared=spectrogram
 )

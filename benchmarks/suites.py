@@ -95,8 +95,8 @@ SUITES = {
     "onnx-models": Suite(
         "Speech, detection, recurrent and generative models",
         _rows(onnx_models.MODELS, TILEWRIGHT, ORT)
-        # Kokoro takes sines of angles in the thousands, which magnifies rounding as many times.
-        + _rows([onnx_models.KOKORO_VOICE], TILEWRIGHT, ORT, tolerance=1e-2),
+        # ONNX Runtime's spectrograms at two levels of optimisation are nearly this far apart.
+        + _rows([onnx_models.KOKORO_VOICE], TILEWRIGHT, ORT, tolerance=0.25),
         MODEL_TURN,
         (tables.ERROR,),
     ),

@@ -11,7 +11,6 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from benchmarks.engines import Call
 from benchmarks.workload import Workload
@@ -48,7 +47,7 @@ class _Session:
             self.call()
         return [
             Sample(x.shape, x.nbytes, x.ravel()[:: 1 + x.size // CHECKED_ELEMENTS])
-            for x in map(np.asarray, self.call())
+            for x in map(workload.compared, self.call())
         ]
 
     def turn(self, seconds: float) -> float:

@@ -55,6 +55,8 @@ class Workload:
     """The inputs whose first axis is exported as a symbol."""
     flops: int | None = None
     """The arithmetic, if it is not that of the matmuls and convolutions of `module`."""
+    compared: Callable[[Any], Array] = np.asarray
+    """What is checked of a result, if not its elements."""
 
     @property
     def key(self) -> str:
