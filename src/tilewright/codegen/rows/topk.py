@@ -107,7 +107,8 @@ def _select(b: Builder, selection: Selection, source: Value, length: Dim, lanes:
         offer_row(b, selection.warm_up, lambda b: load(b, selection.values, selection.k - 1))
 
     if not isinstance(selection, Candidates):
-        return plainly(b)
+        plainly(b)
+        return
 
     def by_guess(b: Builder) -> Value:
         guess = selection.guess(b, source, length)
