@@ -44,7 +44,7 @@ def _transform(real: Tensor, imaginary: Tensor | None, bins: Dim, sign: int) -> 
 
 
 def _roots(like: Tensor, shape: tuple[Dim, ...], steps: Dim, length: Dim, sign: int) -> Complex:
-    """exp(sign * 2 pi i * steps / length) over the loops of `shape`, with the angle reduced exactly."""
+    """exp(sign * 2 pi i * steps / length) at each position, with the angle reduced exactly."""
 
     def table(function: str) -> Tensor:
         def body(b: Builder) -> Tensor:

@@ -37,7 +37,7 @@ def check_shape(shape: Sequence[Dim]) -> None:
 
 
 def check_model(model: onnx.ModelProto) -> int:
-    """How many nodes an import may visit. It visits a loop's body again to unroll or to retype it."""
+    """How many nodes an import may visit. It repeats a loop's body to unroll or retype it."""
     functions = functions_of(model)
     bodies = {key: list(walk(function.node)) for key, function in functions.items()}
     calls = {key: functions.keys() & map(callee_of, nodes) for key, nodes in bodies.items()}

@@ -88,5 +88,5 @@ def test_a_branch_that_does_not_fit_fails_only_if_it_is_taken(misfit):
     }}""")
     x = floats(2, 3)
     np.testing.assert_array_equal(interpreted(model, {"c": np.array(not misfit), "x": x})[0], -x)
-    with pytest.raises(RunError, match="MatMul.*3 and 2"):
+    with pytest.raises(RunError, match=r"MatMul.*3 and 2"):
         interpreted(model, {"c": np.array(bool(misfit)), "x": x})

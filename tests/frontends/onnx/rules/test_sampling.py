@@ -59,8 +59,8 @@ def test_max_roi_pool():
 @pytest.mark.parametrize("centred", [0, 1])
 def test_non_max_suppression(centred):
     """Boxes that nearly all overlap take several rounds of ranking."""
-    model = parse(f"""g (float[b, n, 4] boxes, float[b, c, n] scores, int64[1] most, float[1] overlap)
-        => (y) <float[1] floor = {{-0.5}}> {{
+    model = parse(f"""g (float[b, n, 4] boxes, float[b, c, n] scores, int64[1] most,
+        float[1] overlap) => (y) <float[1] floor = {{-0.5}}> {{
         y = NonMaxSuppression<center_point_box = {centred}>(boxes, scores, most, overlap, floor)
     }}""")
     feeds = (

@@ -27,9 +27,9 @@ def _parts(node: Node, x: Tensor) -> tuple[Tensor, Tensor | None]:
 def _spectrum(node: Node, x: Tensor, bins: Dim) -> fourier.Complex:
     """The forward transform, with the phase of a real signal's real bins settled.
 
-    The first and the middle bin lie on the real axis, and PyTorch exports `angle` so that a negative
-    one gets pi only if its imaginary part is above 0. Vocoders such as Kokoro were trained on pi,
-    and get it from ONNX Runtime's rounding errors at any length but a power of two.
+    The first and the middle bin lie on the real axis, and PyTorch exports `angle` so that a
+    negative one gets pi only if its imaginary part is above 0. Vocoders such as Kokoro were trained
+    on pi, and get it from ONNX Runtime's rounding errors at any length but a power of two.
     """
     real, imaginary = _parts(node, x)
     length, spectrum = real.shape[-1], fourier.transform(real, imaginary, bins)
