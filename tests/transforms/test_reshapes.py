@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.contractions import conv
 from tests.support.programs import build_module, check_pass, ops_of, tensor
 from tests.support.structured import apply, matmul, reduce
 from tilewright.ir.dims import Symbol
@@ -78,3 +79,14 @@ def test_producers_split_for_a_reduction_and_keep_their_index():
 
     module = build_module([tensor(S), tensor(6 * S, element=INDEX)], lambda b, _, x: program(b, x))
     assert not inner_reshapes(check_pass(propagate_reshapes, module))
+
+
+@pytest.mark.parametrize(("group", "expected"), [(4, (32,)), (16, (2, 16))])
+def test_a_convolution_keeps_its_channels_in_runs_that_fill_vectors(group, expected):
+    def program(b, x, w):
+        groups = b.reshape(conv(b, x, w), (32 // group, group, 3, 3))
+        return apply(b, "exp", groups)
+
+    module = propagated([tensor(1, 2, 5, 5), tensor(32, 2, 3, 3)], program)
+    (product,) = (op for op in ops_of(module, Generic) if op.reductions)
+    assert product.inputs[1].shape[:-3] == expected

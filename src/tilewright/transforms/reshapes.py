@@ -8,7 +8,7 @@ from tilewright.ir.core import Block, Module, Op, Value
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import as_projection, identity
 from tilewright.ir.rewrite import Rewrite, Rewriter, rewrite_block
-from tilewright.ir.tensor import Empty, Generic, Reshape
+from tilewright.ir.tensor import Empty, Generic, Parameter, Reshape
 from tilewright.transforms.canonicalize import canonicalize_block
 from tilewright.transforms.contraction import find_contraction
 from tilewright.transforms.indexing import is_view, reads_position, reshaped, written_once
@@ -23,6 +23,7 @@ from tilewright.transforms.walker import Walker
 
 # Each round is a whole sweep in each direction. What it leaves behind is rare, and harmless.
 _MAX_ROUNDS = 4
+_LANES = 16
 
 
 def propagate_reshapes(module: Module) -> Module:
@@ -92,6 +93,18 @@ def _is_contraction(op: Op) -> bool:
     return found is not None and bool(found.m or found.n)
 
 
+def _cuts_vectors(op: Generic, loop: int, inner: Dim) -> bool:
+    """Whether `loop` runs over a weight's columns, and runs of `inner` would leave lanes idle."""
+    found = find_contraction(op)
+    if found is None or not isinstance(inner, int) or inner % _LANES == 0:
+        return False
+    return any(
+        loop in side
+        and (as_projection(indices or ()) if found.windowed else isinstance(value.op, Parameter))
+        for side, value, indices in zip((found.m, found.n), op.inputs, op.maps, strict=False)
+    )
+
+
 def _is_unary(op: Generic) -> bool:
     """Whether each element of the result is a function of one element of one reshaped tensor."""
     if len(op.types) != 1 or not isinstance(op.inits[0].op, Empty) or reads_position(op.body):
@@ -127,6 +140,9 @@ class _Plan(Walker):
             splits: dict[int, Sequence[Dim]] = {}
             for position, result in enumerate(op.results, op.input_count):
                 add_splits(splits, op, position, wanted.get(result, ()))
+            splits = {
+                d: parts for d, parts in splits.items() if not _cuts_vectors(op, d, parts[-1])
+            }
             if splits:
                 self.splits[op] = splits
             for position, operand in enumerate(op.operands):
