@@ -30,9 +30,9 @@ def compilations(monkeypatch):
     """The precision of each module that is compiled."""
     found, original = [], weightless.Weightless.__init__
 
-    def counting(self, module, precision, cache):
+    def counting(self, module, precision, *options):
         found.append(precision)
-        original(self, module, precision, cache)
+        original(self, module, precision, *options)
 
     monkeypatch.setattr(weightless.Weightless, "__init__", counting)
     return found
@@ -235,25 +235,3 @@ def test_precision_and_threads_follow_pytorch(compilations, monkeypatch):
         torch.set_float32_matmul_precision("highest")
         torch.set_num_threads(threads)
     assert (compilations, used) == (["highest", "high"], [threads, 1])
-
-
-def test_an_exported_program(tmp_path):
-    model, batch = convolutional().eval(), torch.export.Dim("batch", max=6)
-    program = torch.export.export(model, (torch.randn(2, 3, 8, 8),), dynamic_shapes=({0: batch},))
-    torch.export.save(program, tmp_path / "model.pt2")
-    ours = tilewright.compile(torch.export.load(tmp_path / "model.pt2"))
-    for x in (torch.randn(1, 3, 8, 8), torch.randn(5, 3, 8, 8)):
-        agree(torch.from_numpy(ours(x)), model(x))
-    with pytest.raises(tilewright.Error, match="to 6"):
-        ours(torch.randn(7, 3, 8, 8))
-
-
-def test_exported_programs_that_are_refused():
-    class Missing(nn.Module):
-        def forward(self, x):
-            return x.lgamma().kthvalue(1)
-
-    with pytest.raises(tilewright.UnsupportedError, match=r"aten\.lgamma.*aten\.kthvalue"):
-        tilewright.compile(torch.export.export(Missing(), (torch.ones(3),)))
-    with pytest.raises(tilewright.UnsupportedError, match="changes running_mean"):
-        tilewright.compile(torch.export.export(nn.BatchNorm1d(2), (torch.ones(3, 2),)))

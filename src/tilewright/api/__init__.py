@@ -36,7 +36,8 @@ def compile(
 
     Args:
         source: A path (.onnx, .mlir or .mlirbc), the bytes of such a file, an `onnx.ModelProto`, a
-            module from `parse`, a JAX `Lowered` or `Exported`, or a torch `ExportedProgram`.
+            module from `parse`, a JAX `Lowered` or `Exported`, or a torch `ExportedProgram` or the
+            path of its .pt2 file.
         shapes: Sizes to fix, by input (`{"x": (1, 128)}`) or by symbol (`{"batch_size": 1}`).
         function: The entry of an MLIR module; by default `main`, or the only public function.
         target: "host", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".

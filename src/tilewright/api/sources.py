@@ -81,7 +81,7 @@ def open_source(source: Any) -> Source:
     if _is_instance(source, "tilewright.ir.core", "Module"):
         return getattr(source, "source", None) or Source(Format.MODULE, "<module>", source)
     if _is_instance(source, "torch.export", "ExportedProgram"):
-        from tilewright.frontends.torch import import_exported
+        from tilewright.frontends.torch.exported import import_exported
 
         return Source(Format.MODULE, "<ExportedProgram>", import_exported(source))
     from tilewright.frontends.stablehlo import jax_bytecode
@@ -106,6 +106,10 @@ def _open_path(name: str) -> Source:
         if not file.seekable():
             return _open_bytes(file.read(), name)
         start = file.read(SNIFFED_BYTES)
+        if name.lower().endswith(".pt2") and start.startswith(b"PK"):
+            from tilewright.frontends.torch.archive import import_archive
+
+            return Source(Format.MODULE, name, import_archive(file, name))
     return Source(_identify(start, name), name, Path(name).absolute())
 
 

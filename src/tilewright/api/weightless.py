@@ -8,10 +8,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from tilewright import mlir
+from tilewright import mlir, pipeline
 from tilewright.api.build import Build, options_of
 from tilewright.api.request import Request
-from tilewright.api.sources import Format, Source
+from tilewright.api.sources import Format, Source, open_source
 from tilewright.codegen.driver.entry import parameters_of
 from tilewright.ir.core import Module
 from tilewright.runtime import abi
@@ -27,10 +27,18 @@ _NAMES = "weights:names"
 class Weightless:
     """The cache keeps the code alone, under a key that the weights' values have no part in."""
 
-    def __init__(self, module: Module, precision: str = "highest", cache: bool = True) -> None:
+    def __init__(
+        self, module: Module, precision: str = "highest", cache: bool = True, fixed: bool = False
+    ) -> None:
+        """`fixed` promises that the module's own weights are the only ones to be bound."""
+        # Whether a scale may move into weights depends on their values. If those are fixed, the
+        # key is taken after that is decided.
+        disabled = frozenset(() if fixed else ["fold-scales"])
+        request = Request(open_source(module), precision=precision, cache=cache, disabled=disabled)
+        options = options_of(request)
+        module = pipeline.lower(module, options, stop="simplify") if fixed else module
         text = mlir.print_module(module).encode(errors="surrogatepass")
-        source = Source(Format.MLIR, "<weightless>", text)
-        self._request = Request(source, precision=precision, cache=cache)
+        self._request = replace(request, source=Source(Format.MLIR, "<weightless>", text))
         self._entries: dict[str, Model | Build] = {}
         """A build holds the first weights, so it stays only until its code is there."""
         main = self._request.fetch()
@@ -39,7 +47,7 @@ class Weightless:
         if found and all(found.values()):
             self._entries = {name: Model(code) for name, code in found.items() if code}
         else:
-            self._start(Build(module, options_of(self._request)))
+            self._start(Build(module, options))
         self.packed: list[str] = self._names.get(PREPARE, [])
         """The weights that `bind` derives others from."""
         self.in_place: list[str] = self._names["main"]

@@ -22,7 +22,9 @@ class Level(StrEnum):
 
 ModelPath = Annotated[
     Path,
-    typer.Argument(metavar="MODEL", readable=False, help="An .onnx, .mlir, .mlirbc or .twm file."),
+    typer.Argument(
+        metavar="MODEL", readable=False, help="An .onnx, .mlir, .mlirbc, .pt2 or .twm file."
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,

@@ -63,7 +63,7 @@ class Partition:
             part.outputs = [node for node in compiled if node in self._needed]
 
     def assemble(self, segments: Sequence[Any], attributes: Mapping[str, Any]) -> GraphModule:
-        """The graph with a call in the place of each part, on the nodes that the segment asks for."""
+        """The graph with a call in the place of each part. A segment chooses its arguments."""
         graph, calls = Graph(), dict(zip(self.parts, segments, strict=True))
         inputs = self._graph.find_nodes(op="placeholder")
         copies = {node: graph.node_copy(node) for node in inputs}

@@ -7,7 +7,7 @@ could see. AOTAutograd takes any other graph.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import getitem
+from operator import getitem, setitem
 from typing import Any
 
 import torch
@@ -23,6 +23,11 @@ from tilewright.frontends.torch.importer import rule_for
 from tilewright.frontends.torch.metadata import tensors_in
 
 aten = torch.ops.aten
+_HARMLESS = (setitem, torch._C._log_api_usage_once)
+_WRITE_BACK = {
+    aten.slice.Tensor: aten.slice_scatter.default,
+    aten.select.int: aten.select_scatter.default,
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ def record(module: GraphModule, inputs: Sequence[Any]) -> Recording | None:
     recorder = _Recorder()
     fakes = {node: _fake(node) for node in (*stored, *real)}
     taken = {node: recorder.take(fake, stored.get(node)) for node, fake in fakes.items()}
-    mode = tensors_in(_fake(nodes[0]))[0].fake_mode  # type: ignore[attr-defined]
+    mode = tensors_in([_fake(node) for node in nodes])[0].fake_mode  # type: ignore[attr-defined]
     try:
         with mode, enable_python_dispatcher(), recorder:
             results = interpreter.run(initial_env=fakes, enable_io_processing=False)
@@ -65,7 +70,7 @@ def _fake(node: Node) -> Any:
 
 def _is_plain(nodes: list[Node], given: dict[Node, Any]) -> bool:
     """A node that gives no tensor is there for its effect, as one that turns on autocast is."""
-    results = [tensors_in(_fake(node)) for node in nodes]
+    results = [tensors_in(_fake(node)) for node in nodes if node.target not in _HARMLESS]
     if not results or not all(results) or torch._C._is_any_autocast_enabled():
         return False
     fakes = [x for tensors in results for x in tensors]
@@ -94,6 +99,8 @@ class _Recorder(TorchDispatchMode):
         self.attributes: dict[str, torch.Tensor] = {}
         self._graph = Graph()
         self._nodes: dict[int, Node] = {}
+        self._cuts: dict[int, tuple[OpOverload, Any]] = {}
+        """The op and the arguments that cut a tensor out of another."""
         # Holding every tensor keeps its identity, and its storage's, from being used again.
         self._sharers: defaultdict[int, list[torch.Tensor]] = defaultdict(list)
         self._foreign: set[int] = set()
@@ -131,6 +138,8 @@ class _Recorder(TorchDispatchMode):
         result = op(*args, **kwargs)
         if rule_for(op) is None and not tensors_in(result):
             raise _NotPlainError
+        if op in _WRITE_BACK:
+            self._cuts[id(result)] = op, args
         given, named = map_aggregate((tuple(args), kwargs), self._node)
         self._note(self._graph.call_function(op, given, dict(named)), result)
         return result
@@ -148,9 +157,11 @@ class _Recorder(TorchDispatchMode):
         return node
 
     def _node(self, argument: Any) -> Any:
-        if isinstance(argument, torch.Tensor) and id(argument) not in self._nodes:
+        if not isinstance(argument, torch.Tensor):
+            return argument
+        if id(argument) not in self._nodes:
             raise _NotPlainError
-        return self._nodes[id(argument)] if isinstance(argument, torch.Tensor) else argument
+        return self._nodes[id(argument)]
 
     def _literal(self, real: torch.Tensor) -> Any:
         if isinstance(real, FakeTensor):
@@ -163,27 +174,52 @@ class _Recorder(TorchDispatchMode):
             return fake.clone() if number is None else aten.scalar_tensor(number, dtype=real.dtype)
 
     def _overwrite(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
-        """`x.add_(y)` is `x = x + y`, provided that no other view of `x` is read afterwards."""
+        """`x.add_(y)` is `x = x + y`. A view of `x` that is older than that must not be read."""
         twin, x = _out_of_place(op), args[0]
         if twin is None or not isinstance(x, torch.Tensor) or _storage(x) in self._foreign:
             raise _NotPlainError
         with self:
             result = twin(*args, **kwargs)
-        if _form(result) != _form(x):
+        if twin.is_view:
+            if self._node(x).target is getitem:
+                raise _NotPlainError
+            self._node(x).meta["val"] = aten.alias(x)
+            op(*args, **kwargs)
+            self._cuts.clear()
+            self._nodes[id(x)] = self._node(result)
+            return x
+        if (result.dtype, result.shape) != (x.dtype, x.shape):
             raise _NotPlainError
-        node = self._node(result)
+        self._assign(x, result)
+        return x
+
+    def _assign(self, x: torch.Tensor, value: torch.Tensor) -> None:
+        """A write to a slice is a write to the whole, from which the slice is then cut again."""
+        whole, way = x, []
+        while id(whole) in self._cuts:
+            part, (cut, (whole, *place)) = whole, self._cuts[id(whole)]
+            way.append((part, cut, whole, place))
+            with self:
+                value = _WRITE_BACK[cut](whole, value, *place)
+        if _form(value) != _form(whole):
+            raise _NotPlainError
+        node = self._node(value)
         for stale in self._sharers[_storage(x)]:
             self._nodes.pop(id(stale), None)
-        self._nodes[id(x)] = node
-        return x
+        self._nodes[id(whole)] = node
+        for part, cut, parent, place in reversed(way):
+            with self:
+                self._nodes[id(part)] = self._node(cut(parent, *place))
 
 
 def _out_of_place(op: OpOverload) -> Any:
     name, overload = op.__name__.split(".")
-    if not name.endswith("_") or torch.Tag.inplace_view in op.tags:
+    if not name.endswith("_"):
         return None
     twin = getattr(getattr(aten, name[:-1], None), overload, None)
-    if twin is None or twin._schema.is_mutable or twin.is_view:
+    if torch.Tag.inplace_view in op.tags and op is not aten.as_strided_.default:
+        return None
+    if twin is None or twin._schema.is_mutable:
         return None
     types = ([str(argument.type) for argument in x._schema.arguments] for x in (op, twin))
     return twin if next(types) == next(types) else None

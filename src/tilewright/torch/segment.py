@@ -93,7 +93,8 @@ class Segment:
                 weights = list(self._weights.values())
                 arrays = dict(zip(self._weights, views(weights, tensors).values(), strict=True))
                 module, settings = _with_parameters(self._module, arrays), self._settings
-                code = Weightless(module, settings.precision, settings.cache)
+                fixed = settings.frozen and not tensors
+                code = Weightless(module, settings.precision, settings.cache, fixed)
                 self._bindings = Bindings(code, weights, settings.frozen)
             return self._bindings
 

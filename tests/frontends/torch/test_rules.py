@@ -176,6 +176,22 @@ FORWARD = {
         IMAGE,
     ),
     "inference norm": (lambda x, w: F.batch_norm(x, w, w * w, w, w), IMAGE, normal(4)),
+    "oversized window": (
+        lambda x: (F.avg_pool2d(x, 900, ceil_mode=True), F.max_pool2d(x, 9, 9, 1, 1, True, True)),
+        IMAGE,
+    ),
+    "counting": (
+        lambda x: (
+            x.histc(5, -1, 1.5),
+            torch.bucketize(x, torch.linspace(-1, 1, 5)),
+            x.masked_scatter(x[0] > 0, x * 2),
+            torch.cdist(x, x[1:] * 2, 1),
+            x.round(decimals=1),
+            torch.triu_indices(3, 4, 1),
+        ),
+        X,
+    ),
+    "adaptive max pool": (lambda x: F.adaptive_max_pool2d(x, (1, 3)), IMAGE),
     "empty": (lambda x: (x[:0].sum(0), x[:, :0] @ x.T[:0], torch.cat([x, x.new_empty(0)])), X),
 }
 DIFFERENTIABLE = {
@@ -237,6 +253,38 @@ def test_gradients_agree_with_eager(name):
         return y, torch.autograd.grad(y.sin().sum(), xs)
 
     check(with_gradients, *(x.clone().requires_grad_() for x in inputs))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize(("shape", "mask_type"), [((2, 5), 1), ((5, 5), 0), ((2, 2, 5, 5), 2)])
+def test_the_fused_layers_of_torch_nn(norm_first, shape, mask_type):
+    def layers(x, mask, *w):
+        attention, norms = (6, 2, *w[:4]), (w[3], w[3] * 2, w[3] + 1, -w[3])
+        return torch._transformer_encoder_layer_fwd(
+            x, *attention, norm_first, norm_first, 1e-5, *norms, *w[2:], *w[2:], mask, mask_type
+        ), torch._native_multi_head_attention(x, x, x, *attention, mask, True, True, mask_type)
+
+    mask = (normal(*shape) > 0) & (torch.arange(5) > 0)
+    check(layers, normal(2, 5, 6), mask, normal(18, 6), normal(18), normal(6, 6), normal(6))
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@torch.no_grad()
+def test_lstm(bias):
+    lstm = torch.nn.LSTM(6, 3, 2, bias, batch_first=True, bidirectional=True)
+
+    def function(x, state, *weights):
+        return torch.lstm(x, (state, -state), weights, bias, 2, 0, False, True, True)
+
+    check(function, normal(2, 5, 6), normal(4, 2, 3), *(w.detach() for w in lstm.parameters()))
+
+
+def test_random_ops_have_their_distributions():
+    def draws(x):
+        return x.clone().uniform_(1, 3), x.clone().normal_(2, 3), torch.bernoulli(x)
+
+    moments = [(x.mean(), x.std()) for x in run(draws, torch.full((20_000,), 0.1))]
+    assert moments == [pytest.approx(x, rel=0.1) for x in ((2, 3**-0.5), (2, 3), (0.1, 0.3))]
 
 
 @pytest.mark.parametrize("function", [lambda x, i: x[i + 1], lambda x, i: F.embedding(i - 1, x)])

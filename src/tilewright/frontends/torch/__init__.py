@@ -1,5 +1,8 @@
-"""The PyTorch front end: graphs of ATen ops, from `torch.export` or from AOTAutograd."""
+"""The PyTorch front end: graphs of ATen ops, from `torch.export` or from `torch.compile`."""
 
-from tilewright.frontends.torch.exported import import_exported
+from importlib.util import find_spec
 
-__all__ = ["import_exported"]
+from tilewright.errors import UnsupportedError
+
+if find_spec("torch") is None:
+    raise UnsupportedError("PyTorch is missing; install it with: pip install 'tilewright[torch]'")

@@ -56,7 +56,7 @@ class Call:
 
     def wants(self, position: int) -> bool:
         """Whether one of several results is used."""
-        return any(user.args[1:] == (position,) for user in self.node.users)
+        return any(user.args[1:] == (position,) and user.users for user in self.node.users)
 
     def tensor(self, value: Any, dtype: DType) -> Tensor:
         """A tensor, a number or a size, as a tensor of this dtype."""

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import sympy
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
@@ -14,12 +15,21 @@ from tilewright.frontends.library.sizes import require_at_most
 from tilewright.frontends.library.tensor import Tensor, index
 from tilewright.frontends.torch.decompositions import decompositions
 from tilewright.frontends.torch.importer import Importer, is_number, name_of
-from tilewright.frontends.torch.metadata import SYMBOLIC, as_array, dtype_of, example
+from tilewright.frontends.torch.metadata import (
+    SYMBOLIC,
+    as_array,
+    dtype_of,
+    example,
+    expression,
+    to_dim,
+)
 from tilewright.ir.core import Module
 from tilewright.ir.dims import Expr
 
 _RESTATEMENTS = ("aten._assert_tensor_metadata", "aten.sym_constrain_range")
 """Ops that say again what the types and the range constraints say."""
+_ASSERT = torch.ops.aten._assert_scalar.default
+_RELATIONS = {"==": "eq", "!=": "ne", "<": "slt", "<=": "sle", ">": "sgt", ">=": "sge"}
 
 
 def import_exported(program: torch.export.ExportedProgram) -> Module:
@@ -45,6 +55,8 @@ def import_exported(program: torch.export.ExportedProgram) -> Module:
             importer.items[node] = constant(importer.builder, as_array(weight), str(spec.target))
     importer.take(inputs)
     _check_ranges(importer, program.range_constraints)
+    for node in program.graph.find_nodes(op="call_function", target=_ASSERT):
+        _check_assertion(importer, node)
     importer.run(node for node in program.graph.nodes if _is_work(node))
     if importer.refused:
         first = {reason: node.name for node, reason in reversed(importer.refused.items())}
@@ -58,6 +70,8 @@ def import_exported(program: torch.export.ExportedProgram) -> Module:
 def _is_work(node: Node) -> bool:
     if node.op != "call_function" or name_of(node).startswith(_RESTATEMENTS):
         return False
+    if node.target is _ASSERT:
+        return False
     return not is_number(node) or name_of(node) == "aten._local_scalar_dense.default"
 
 
@@ -70,6 +84,19 @@ def _check_ranges(importer: Importer, ranges: Any) -> None:
                 require_at_most(importer.builder, int(bounds.lower), size, message)
             if bounds.upper < 2**62:
                 require_at_most(importer.builder, size, int(bounds.upper), message)
+
+
+def _check_assertion(importer: Importer, node: Node) -> None:
+    holds, message = node.args
+    relation = expression(example(holds) if isinstance(holds, Node) else holds)
+    if relation == sympy.true:
+        return
+    try:
+        predicate = _RELATIONS[relation.rel_op]
+        left, right = (to_dim(side, importer.sizes) for side in relation.args)
+        importer.builder.require(predicate, left, right, str(message))
+    except (AttributeError, UnsupportedError):
+        importer.refused[node] = f"{name_of(node)} ({relation})"
 
 
 def _as_tensor(importer: Importer, item: Any) -> Tensor:

@@ -164,6 +164,8 @@ class Importer:
         for parameter in target._schema.arguments[len(given) :]:
             value = named.setdefault(parameter.name, parameter.default_value)
             arguments += [] if parameter.kwarg_only else [value]
+        if named.get("generator") is not None:
+            raise UnsupportedError("with a generator")
         call = Call(node, self.builder, named, self.sizes, self._seed)
         return self._typed(call, rule(call, *arguments), example(node))
 

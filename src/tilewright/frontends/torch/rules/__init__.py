@@ -6,12 +6,13 @@ from tilewright.frontends.torch.rules import (
     layers,
     movement,
     pointwise,
+    recurrent,
     reductions,
     windows,
 )
 
 RULES = {
     name: rule
-    for module in (creation, indexing, layers, movement, pointwise, reductions, windows)
+    for module in (creation, indexing, layers, movement, pointwise, recurrent, reductions, windows)
     for name, rule in module.rule.items()
 }

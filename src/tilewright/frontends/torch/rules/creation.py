@@ -43,6 +43,22 @@ def _normal(call: Call, _: object) -> Tensor:
     return random.normal(call.builder, call.shape, call.dtype, call.seed())
 
 
+@rule("uniform.default")
+def _uniform_between(call: Call, _: object, low: float, high: float) -> Tensor:
+    return pointwise(call, lambda u, a, b: a + u * (b - a), _uniform(call, None), low, high)
+
+
+@rule("normal_functional")
+def _scaled_normal(call: Call, _: object, mean: float, deviation: float) -> Tensor:
+    return pointwise(call, lambda n, a, b: a + n * b, _normal(call, None), mean, deviation)
+
+
+@rule("bernoulli.default bernoulli.p")
+def _bernoulli(call: Call, x: Tensor, chance: Any = None) -> Tensor:
+    drawn = random.uniform(call.builder, call.shape, FLOAT32, call.seed())
+    return drawn < call.tensor(x if chance is None else chance, FLOAT32)
+
+
 @rule("native_dropout")
 def _dropout(call: Call, x: Tensor, rate: float, train: bool | None) -> tuple[Tensor, Tensor]:
     rate = 0 if train is False else rate

@@ -157,6 +157,14 @@ def _power(call: Call, x: Any, exponent: Any) -> Tensor:
     return pointwise(call, partial(primitive, "pow"), x, exponent)
 
 
+@rule("round.decimals")
+def _round(call: Call, x: Tensor) -> Tensor:
+    decimals = call.keywords["decimals"]
+    there, back = (operator.mul, operator.truediv)[:: 1 if decimals >= 0 else -1]
+    unit = 10.0 ** abs(decimals)
+    return pointwise(call, lambda a: back(functions.roundeven(there(a, unit)), unit), x)
+
+
 @rule("clamp")
 def _clamp(call: Call, x: Tensor, low: Any, high: Any) -> Tensor:
     if low is None:
