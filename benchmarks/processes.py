@@ -62,9 +62,12 @@ IREE_COMPILE = Engine(
 )
 
 
-def _measure(commands: Sequence[Sequence[str]], folder: Path) -> tuple[float, int]:
-    """Seconds for all the commands, and the most bytes that any of them held."""
-    environment = os.environ | {"TILEWRIGHT_CACHE_DIR": str(folder / "cache")}
+def _measure(commands: Sequence[Sequence[str]], cache: Path | None) -> tuple[float, int]:
+    """Seconds for all the commands, and the most bytes that any of them held.
+
+    `cache` takes the place of the usual compile cache.
+    """
+    environment = os.environ | ({"TILEWRIGHT_CACHE_DIR": str(cache)} if cache else {})
     seconds, peak = 0.0, 0
     for command in commands:
         launch = [sys.executable, "-S", "-c", _LAUNCHER, *command]
@@ -91,7 +94,7 @@ def run(contest: Contest, row: Row, entrants: Sequence[Engine], warm: bool) -> R
         ):
             try:
                 commands = engine.load(onnx, folder, contest.threads)
-                runs[engine.label].append(_measure(commands, folder))
+                runs[engine.label].append(_measure(commands, None if warm else folder / "cache"))
             except EngineError as error:
                 result.fail(engine.label, str(error))
     for label, measured in runs.items():

@@ -158,6 +158,20 @@ def test_ctrl_c_does_not_wait_for_llvm(handling, monkeypatch):
     released.release()
 
 
+def test_a_process_waits_for_an_abandoned_compilation_before_it_ends():
+    script = """
+        import threading, time
+        from tilewright.runtime.backend import LLVM_LOCK
+        started = threading.Event()
+        def compile():
+            with LLVM_LOCK:
+                started.set(), time.sleep(0.5), print("done", flush=True)
+        threading.Thread(target=compile, daemon=True).start()
+        started.wait()
+    """
+    assert run_python(script) == "done"
+
+
 def test_the_callers_rounding_mode_neither_applies_nor_changes():
     model, libm = tilewright.compile(shifted(np.ones(2000, "f")), threads=2), ctypes.CDLL(None)
     tiny, upward = np.full((500, 2000), 1e-20, "f"), {"x86_64": 0x800, "aarch64": 0x400000}

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import accumulate
 
@@ -154,14 +154,9 @@ class Build:
         sources = [_contents(op) for op in parameters_of(build.module["main"]).values()]
         # LLVM compiles `prepare` while Python lowers `main`, and `main` while `prepare` runs.
         shared_bridge({})
-        pending = [build._code]
-        try:
-            pending.append(self._code)
-            model = Model(build.bare, threads, sources)
-            model.run_into([places.get(spec.name) for spec in model.outputs])
-        except Exception:
-            wait(pending)
-            raise
+        _ = build._code, self._code
+        model = Model(build.bare, threads, sources)
+        model.run_into([places.get(spec.name) for spec in model.outputs])
 
 
 def _specs(ports: Sequence[Port], values: Sequence[Value]) -> tuple[TensorSpec, ...]:

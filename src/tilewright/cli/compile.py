@@ -90,8 +90,9 @@ def compile_model(
 
 
 def _write_library(request: Request, output: Path) -> None:
-    from tilewright.codegen.library import write_library
+    from tilewright.codegen.library import require_linker, write_library
 
+    require_linker()
     write_library(compile_request(request).artifact, output)
 
 

@@ -18,6 +18,8 @@ from tilewright.cli.run import run
 from tilewright.cli.terminal import printable
 from tilewright.errors import Error
 
+_SIGNALLED = 128
+
 app = typer.Typer(
     name="tilewright",
     no_args_is_help=True,
@@ -53,20 +55,31 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if arguments is None:
-        # Unwinding removes a half-written output, which the default action would leave behind.
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        for stream in (sys.stdout, sys.stderr):
-            if hasattr(stream, "reconfigure"):
-                stream.reconfigure(errors="backslashreplace")
+    """Without `arguments`, the process is the command's own."""
+    if arguments is not None:
+        return _run(arguments)
+    # Unwinding removes a half-written output, which the default action would leave behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        return _run(sys.argv[1:])
+    except SystemExit as stop:
+        if isinstance(stop.code, int) and stop.code > _SIGNALLED:
+            # A normal exit would wait for LLVM.
+            os._exit(stop.code)
+        # To collect the compiler's garbage now would be a waste.
+        gc.freeze()
+        raise
+
+
+def _run(arguments: list[str]) -> None:
     try:
         try:
             app(arguments, prog_name="tilewright")
         finally:
             sys.stdout.flush()
-            if arguments is None:
-                # The process is about to end, so to collect the compiler's garbage is a waste.
-                gc.freeze()
     except (Error, MemoryError) as error:
         lines = (str(error) or "out of memory").replace("\t", " ").split("\n")
         print("error:", "\n".join(map(printable, lines)), file=sys.stderr)

@@ -1,6 +1,8 @@
 """LLVM, which a process loads only if it has something to compile."""
 
+import atexit
 import os
+import sys
 
 from llvmlite import binding
 
@@ -9,6 +11,16 @@ LLVM_LOCK = binding.ffi.lib._lock._lock
 os.register_at_fork(
     before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
 )
+
+
+@atexit.register
+def _wait_for_llvm() -> None:
+    """An abandoned compilation would crash as the process destroys LLVM's globals around it.
+
+    After a Ctrl-C that nothing catches, Python ends by the signal, and destroys nothing.
+    """
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        LLVM_LOCK.acquire()
 
 
 def compile_quickly(first: str, *others: str) -> bytes:

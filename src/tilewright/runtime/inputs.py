@@ -19,7 +19,8 @@ def in_order(specs: Sequence[TensorSpec], inputs: Inputs) -> tuple[Any, ...]:
         unknown = [f"unknown input {name!r}" for name in inputs if name not in names]
         missing = [f"missing input {name!r}" for name in names if name not in inputs]
         if unknown or missing:
-            raise InputError(f"{', '.join(unknown + missing)}: the model takes {names}")
+            wanted = ", ".join(map(str, specs)) or "no input"
+            raise InputError(f"{', '.join(unknown + missing)}: the model takes {wanted}")
         return tuple(inputs[name] for name in names)
     if not isinstance(inputs, Sequence) or isinstance(inputs, str | bytes):
         raise InputError(

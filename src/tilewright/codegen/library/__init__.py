@@ -23,12 +23,16 @@ GLIBC = "2.17"
 _EXPORTS = ("run", "set_threads", "release")
 
 
-def write_library(artifact: Artifact, path: str | os.PathLike[str]) -> Path:
-    """Write `libname.so` and `libname.h`, with functions named `name_*`. Returns the header."""
+def require_linker() -> None:
     if find_spec("ziglang") is None:
         raise UnsupportedError(
             "linking a library needs an extra: pip install 'tilewright[library]'"
         )
+
+
+def write_library(artifact: Artifact, path: str | os.PathLike[str]) -> Path:
+    """Write `libname.so` and `libname.h`, with functions named `name_*`. Returns the header."""
+    require_linker()
     path = Path(path)
     stem = re.sub(r"\.so(\.\d+)*$", "", path.name)
     name = re.sub(r"[^A-Za-z0-9]+", "_", stem.removeprefix("lib")).strip("_")

@@ -36,6 +36,7 @@ declare void @free(ptr)
 declare i32 @fscanf(ptr, ptr, ...)
 declare ptr @getenv(ptr)
 declare i32 @getpid()
+declare i32 @madvise(ptr, i64, i32)
 declare i32 @posix_memalign(ptr, i64, i64)
 declare i32 @sched_getaffinity(i32, i64, ptr)
 declare i64 @sysconf(i32)
@@ -263,10 +264,13 @@ done:
   ret void
 }
 
+; From 32 MiB, malloc maps new memory each time, and to fault in small pages would triple a run.
 define internal void @allocate(ptr %context, ptr %buffer, i64 %bytes) nounwind {
 entry:
   %new.at = alloca ptr
-  %error = call i32 @posix_memalign(ptr %new.at, i64 64, i64 %bytes)
+  %is_large = icmp uge i64 %bytes, 33554432
+  %alignment = select i1 %is_large, i64 65536, i64 64
+  %error = call i32 @posix_memalign(ptr %new.at, i64 %alignment, i64 %bytes)
   %is_ok = icmp eq i32 %error, 0
   br i1 %is_ok, label %replace, label %done
 replace:
@@ -276,6 +280,10 @@ replace:
   store ptr %new, ptr %buffer
   %capacity.at = getelementptr %Buffer, ptr %buffer, i64 0, i32 1
   store i64 %bytes, ptr %capacity.at
+  br i1 %is_large, label %advise, label %done
+advise:
+  ; MADV_HUGEPAGE
+  call i32 @madvise(ptr %new, i64 %bytes, i32 14)
   br label %done
 done:
   ret void
