@@ -1,7 +1,7 @@
 """Reads a .pt2 file as data.
 
-`torch.export.load` unpickles, and evaluates strings from the file. Here the graph's JSON is replayed
-op by op on tensors without data, and exported afresh. No text from the file becomes code.
+`torch.export.load` unpickles, and evaluates strings from the file. Here the graph's JSON is
+replayed op by op on tensors without data, and exported afresh. No text from the file becomes code.
 """
 
 import json
