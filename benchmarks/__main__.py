@@ -43,17 +43,20 @@ def _matches(name: str, patterns: list[str]) -> bool:
     return any(fnmatch(name.lower(), pattern.lower()) for pattern in patterns)
 
 
-def _run(suite: Suite, options: argparse.Namespace) -> list[Result]:
-    results = []
-    with Contest(options.threads, options.rounds, suite.seconds) as contest:
-        for row in suite.rows:
-            if _matches(row.workload.key, options.rows):
-                if sys.stderr.isatty():
-                    print(row.workload.title, file=sys.stderr)
-                entrants = [
-                    e for e in (row.subject, *row.peers) if _matches(e.label, options.engines)
-                ]
-                results.append(suite.run(contest, row, entrants))
+def _run(suite: Suite, contest: Contest, options: argparse.Namespace) -> list[Result]:
+    fields = [
+        (row, [e for e in (row.subject, *row.peers) if _matches(e.label, options.engines)])
+        for row in suite.rows
+        if _matches(row.workload.key, options.rows)
+    ]
+    contest.seconds, results = suite.seconds, []
+    for position, (row, entrants) in enumerate(fields):
+        if sys.stderr.isatty():
+            print(row.workload.title, file=sys.stderr)
+        if suite.run is Contest.run and position % 2 == 0:
+            contest.load(fields[position : position + 2])
+        results.append(suite.run(contest, row, entrants))
+    contest.unload()
     return results
 
 
@@ -79,17 +82,18 @@ def main(arguments: list[str] | None = None) -> int:
     limits = Limits(**record["limits"]) if options.replay else measure_limits(options.threads)
     record["limits"] = asdict(limits)
     shown = {}
-    for name in options.suites:
-        suite, kept = SUITES[name], record.setdefault(name, {})
-        for result in [] if options.replay else _run(suite, options):
-            result.limit = limits.least_time(result.flops, result.bytes)
-            kept[result.title] = asdict(result)
-        titles = [row.workload.title for row in suite.rows]
-        shown[name] = [Result(**kept[title]) for title in titles if title in kept]
-        if options.record:
-            options.record.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
-        if not options.json:
-            print(f"### {suite.about}\n\n{_table(suite, shown[name])}\n", flush=True)
+    with Contest(options.threads, options.rounds) as contest:
+        for name in options.suites:
+            suite, kept = SUITES[name], record.setdefault(name, {})
+            for result in [] if options.replay else _run(suite, contest, options):
+                result.limit = limits.least_time(result.flops, result.bytes)
+                kept[result.title] = asdict(result)
+            titles = [row.workload.title for row in suite.rows]
+            shown[name] = [Result(**kept[title]) for title in titles if title in kept]
+            if options.record:
+                options.record.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
+            if not options.json:
+                print(f"### {suite.about}\n\n{_table(suite, shown[name])}\n", flush=True)
     if options.json:
         suites = {name: [asdict(row) for row in rows] for name, rows in shown.items()}
         print(json.dumps({"limits": asdict(limits), "suites": suites}, indent=1))

@@ -1,12 +1,12 @@
 """Each engine at its best settings, as a call with NumPy in and out.
 
 A loader keeps what it compiles on disk, so loading once builds ahead for a later measurement.
+If it gives several calls, the fastest is timed.
 """
 
 import os
 import subprocess
 import sys
-import timeit
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
@@ -88,7 +88,7 @@ def _compile_iree(onnx: Path, flags: Sequence[str], vmfb: Path) -> None:
         vmfb.write_bytes(b"")
 
 
-def iree(workload: Workload, threads: int) -> Call:
+def iree(workload: Workload, threads: int) -> list[Call]:
     from iree import runtime
 
     # Its workers' default stack is smaller than what the flags let a kernel take.
@@ -109,7 +109,7 @@ def iree(workload: Workload, threads: int) -> Call:
     calls = [load(path) for path in paths if path.stat().st_size]
     if not calls:
         raise RuntimeError("iree-compile refuses the program")
-    return min(calls, key=_quick_time)
+    return calls
 
 
 def xla(workload: Workload, threads: int) -> Call:
@@ -126,17 +126,22 @@ def xla(workload: Workload, threads: int) -> Call:
 def eager(workload: Workload, threads: int) -> Call:
     _set_up_torch(threads)
     assert workload.module
-    return _torch_call(workload.module().forward, workload)
+    return torch_call(workload.module().forward, workload)
 
 
 def dynamo(workload: Workload, threads: int, backend: str, freezing: bool = True) -> Call:
     torch = _set_up_torch(threads, freezing)
     assert workload.module
     torch.compiler.reset()
+    return torch_call(torch_compile(workload.module(), backend), workload)
+
+
+def torch_compile(module: Any, backend: str) -> Any:
+    import torch
+
     # A checkout that is not installed has no entry point.
     chosen = import_module("tilewright.torch").backend if backend == "tilewright" else backend
-    function = torch.compile(workload.module().forward, backend=chosen, dynamic=False)
-    return _torch_call(function, workload)
+    return torch.compile(module.forward, backend=chosen, dynamic=False)
 
 
 def inductor(workload: Workload, threads: int) -> Call:
@@ -152,7 +157,7 @@ def inductor(workload: Workload, threads: int) -> Call:
             torch._inductor.aoti_compile_and_package(program, package_path=str(path))
 
     package = cached(f"{workload.name}.{threads}.pt2", build)
-    return _torch_call(torch._inductor.aoti_load_package(str(package)), workload)
+    return torch_call(torch._inductor.aoti_load_package(str(package)), workload)
 
 
 def _set_up_torch(threads: int, freezing: bool = False) -> Any:
@@ -166,7 +171,7 @@ def _set_up_torch(threads: int, freezing: bool = False) -> Any:
     return torch
 
 
-def _torch_call(function: Callable[..., Any], workload: Workload) -> Call:
+def torch_call(function: Callable[..., Any], workload: Workload) -> Call:
     import torch
 
     inputs = list(workload.inputs().values())
@@ -188,8 +193,3 @@ def _aligned(array: Array) -> Array:
     result = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     result[...] = array
     return result
-
-
-def _quick_time(call: Call) -> float:
-    first = timeit.timeit(call, number=1)
-    return min(timeit.repeat(call, number=1, repeat=max(1, min(50, int(0.05 / first)))))

@@ -7,6 +7,7 @@ from typing import Any
 
 from benchmarks import (
     engines,
+    first_call,
     graphs,
     kernels,
     models,
@@ -25,6 +26,7 @@ def _ours(label: str, **options: Any) -> Engine:
 
 
 TILEWRIGHT = _ours("Tilewright")
+FROM_ONNX = replace(_ours("From ONNX"), rival=False)
 ORT = Engine("ORT", engines.onnxruntime)
 OPENVINO = Engine("OpenVINO", engines.openvino)
 IREE = Engine("IREE", engines.iree)
@@ -75,6 +77,7 @@ def _named(workloads: Iterable[Workload], names: str) -> list[Workload]:
 
 
 _MINILM, _BERT, _VIT, _RESNET, _MOBILENET = models.MODELS
+_UNTUNED_FOR_TORCH = _named(models.UNTUNED_MODELS, "distilbert whisper convnext")
 
 SUITES = {
     "models": Suite(
@@ -202,8 +205,28 @@ SUITES = {
     ),
     "torch-frozen": Suite(
         "torch.compile with frozen weights",
-        _rows(models.MODELS, _dynamo("tilewright", True), INDUCTOR),
+        _rows(models.MODELS, _dynamo("tilewright", True), INDUCTOR, FROM_ONNX),
         MODEL_TURN,
+        (tables.OVER_ONNX,),
+    ),
+    "torch-untuned": Suite(
+        "torch.compile at its default settings, on models that are never tuned for",
+        _rows(_UNTUNED_FOR_TORCH, _dynamo("tilewright", False), _dynamo("inductor", False)),
+        MODEL_TURN,
+        (),
+    ),
+    "torch-untuned-frozen": Suite(
+        "torch.compile with frozen weights, on models that are never tuned for",
+        _rows(_UNTUNED_FOR_TORCH, _dynamo("tilewright", True), INDUCTOR),
+        MODEL_TURN,
+        (),
+    ),
+    "torch-first-call": Suite(
+        "The first call of torch.compile from cold caches, once each",
+        _rows(models.MODELS, first_call.engine("tilewright"), first_call.engine("inductor")),
+        0,
+        (),
+        first_call.run,
     ),
     "compile": Suite(
         "Compilation from a cold cache, once each",

@@ -32,6 +32,11 @@ def _over_limit(row: Result, rows: Sequence[Result]) -> float | None:
     return max(seconds - call, 0) / row.limit
 
 
+def _over_own_path(row: Result, _: Sequence[Result]) -> float | None:
+    ratio = row.speed_up(row.no_rivals[0]) if row.no_rivals else None
+    return ratio and 1 / ratio
+
+
 def _of_peer(row: Result, values: Mapping[str, T]) -> T | None:
     return next((value for label, value in values.items() if label != row.subject), None)
 
@@ -42,6 +47,7 @@ def _megabytes(count: int | None) -> float | None:
 
 SHARE = Column("Share of limit", "{:.0%}", _share)
 OVER_LIMIT = Column("Time less the call, over the limit", "{:.2f}×", _over_limit)
+OVER_ONNX = Column("Time over ONNX's", "{:.2f}×", _over_own_path)
 ERROR = Column("Error", "{:.1e}", lambda row, _: row.errors.get(row.subject))
 PEER_ERROR = Column("Peer's error", "{:.1e}", lambda row, _: _of_peer(row, row.errors))
 MEMORY = Column("Peak MB", "{:.0f}", lambda row, _: _megabytes(row.peak_bytes.get(row.subject)))

@@ -17,8 +17,8 @@ from benchmarks.workload import Workload
 from tilewright.ir.types import Array
 from tilewright.profiling.timing import time_calls
 
-WARM_UP_CALLS = 2
-"""Before the call that is checked. An engine's first calls fault in the memory that it reuses."""
+CHOOSING = 0.03
+"""For how many seconds each of an engine's candidates runs."""
 CHECKED_ELEMENTS = 2**22
 """A larger result is checked at evenly spaced elements."""
 
@@ -37,22 +37,35 @@ class Sample:
 
 
 class _Session:
-    call: Call | None = None
+    def __init__(self) -> None:
+        self._calls: list[Call] = []
 
-    def load(self, loader: Callable[..., Call], workload: Workload, threads: int) -> list[Sample]:
-        self.call = None
-        gc.collect()
-        self.call = loader(workload, threads)
-        for _ in range(WARM_UP_CALLS):
-            self.call()
+    def load(
+        self, loader: Callable[..., Any], workload: Workload, threads: int, call: bool = True
+    ) -> None:
+        """Other engines may be loading too, so nothing is timed. A first call may compile."""
+        self.unload()
+        loaded = loader(workload, threads)
+        self._calls = loaded if isinstance(loaded, list) else [loaded]
+        self._compared = workload.compared
+        for candidate in self._calls if call else []:
+            candidate()
+
+    def unload(self) -> None:
+        if self._calls:
+            self._calls = []
+            gc.collect()
+
+    def sample(self) -> list[Sample]:
+        """Keeps the fastest candidate. Choosing also warms up an engine that has only one."""
+        self._calls = [min(self._calls, key=lambda call: min(time_calls(call, CHOOSING)))]
         return [
             Sample(x.shape, x.nbytes, x.ravel()[:: 1 + x.size // CHECKED_ELEMENTS])
-            for x in map(workload.compared, self.call())
+            for x in map(self._compared, self._calls[0]())
         ]
 
     def turn(self, seconds: float) -> float:
-        assert self.call
-        return statistics.median(time_calls(self.call, seconds))
+        return statistics.median(time_calls(self._calls[0], seconds))
 
     def apply(self, function: Callable[[], Any]) -> Any:
         return function()

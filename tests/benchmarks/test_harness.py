@@ -60,6 +60,19 @@ def test_a_wrong_result_is_not_timed():
     assert result.failures["Us"].startswith("wrong result")
 
 
+def test_rows_that_load_side_by_side_keep_their_own_calls():
+    def engine(label, **options):
+        return Engine(label, lambda w, _: [lambda: [np.float32([len(w.name)])]] * 2, **options)
+
+    ours, peers = engine("Us"), (engine("Peer"), engine("Shown", rival=False))
+    rows = [Row(Workload(name, name, dict), ours, peers) for name in ("a", "bb")]
+    with Contest(threads=1, rounds=1) as contest:
+        contest.load([(rows[0], [ours, peers[1]]), (rows[1], [ours, peers[0]])])
+        results = [contest.run(rows[0], [ours, peers[1]]), contest.run(rows[1], [ours, peers[0]])]
+    assert [result.failures for result in results] == [{}, {}]
+    assert [result.speed_up() is None for result in results] == [True, False]
+
+
 def test_every_formula_has_the_same_shapes_in_pytorch_and_jax():
     import jax
     import torch
