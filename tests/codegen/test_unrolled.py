@@ -18,7 +18,7 @@ N = Symbol("n")
 def calls_in_loops(module):
     lowered = pipeline.lower(module, pipeline.Options(targets.host()))
     ops = (op for loop in ops_of(lowered, For, abi.RUN) for op in loop.body.walk())
-    return [op for op in ops if isinstance(op, Call) and op.callee != "tick"]
+    return [op for op in ops if isinstance(op, Call)]
 
 
 def recurrence(width, element=F32):
@@ -41,7 +41,8 @@ def test_a_loop_over_a_small_state_calls_no_kernel(width, element):
     module = recurrence(width, element)
     assert not calls_in_loops(module)
     model = check_native(module, {"n": 0}, {"n": 1}, {"n": 9})
-    assert 9 in [time.calls for time in model.time_kernels([np.ones((9, width))])]
+    untimed = [time for time in model.time_kernels([np.ones((9, width))]) if not time.calls]
+    assert 0 < len(untimed) < len(model.artifact.kernels) - 1
 
 
 def test_a_larger_state_keeps_its_kernels():

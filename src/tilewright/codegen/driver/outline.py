@@ -79,15 +79,9 @@ class Outliner:
             name = f"copy_rows_{element}"
             self._call(b, name, name, [source, destination, *sizes], define)
 
-    def tick(self, b: Builder, timer: int, guarded: bool = False) -> None:
-        """If the caller asks for timings, charge the time since the last tick to `timer`.
-
-        A `guarded` tick takes more code, and saves a call.
-        """
-        if guarded:
-            when(b, b.compare("ne", _timers(b), 0), lambda b: self.tick(b, timer))
-        else:
-            self._call(b, "tick", "tick", [b.dim(timer)], _tick)
+    def tick(self, b: Builder, timer: int) -> None:
+        """If the caller asks for timings, charge the time since the last tick to `timer`."""
+        self._call(b, "tick", "tick", [b.dim(timer)], _tick)
 
     def _call(
         self,
@@ -121,12 +115,8 @@ class Outliner:
                 emit_scatter(b, op, operands, results, self.target)
 
 
-def _timers(b: Builder) -> Value:
-    return load(b, b.value(CallContext, (), WORDS), abi.Context.TIMERS.value)
-
-
 def _tick(b: Builder, timer: Value) -> None:
-    address = _timers(b)
+    address = load(b, b.value(CallContext, (), WORDS), abi.Context.TIMERS.value)
 
     def charge(b: Builder) -> None:
         words = b.value(Pointer, (address,), BufferType(INDEX))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
-from tilewright.codegen.buffers import buffer_type, store
+from tilewright.codegen.buffers import buffer_type, load, store
 from tilewright.codegen.driver.copies import Placement
 from tilewright.codegen.driver.outline import OUTLINED, Outliner
 from tilewright.codegen.driver.records import (
@@ -19,6 +19,7 @@ from tilewright.codegen.driver.storage import Storage
 from tilewright.codegen.driver.unrolled import Elements, is_few, unroll
 from tilewright.codegen.rows.scatter import scatter_in_order
 from tilewright.codegen.tables import lower_extract
+from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.clone import clone
 from tilewright.ir.control import For, If, Seed, While
@@ -109,8 +110,11 @@ class Region:
     def _translate(self, op: Op) -> None:
         b, values = self.b, self.values
         match op:
-            case If() | For() | While():
+            case If():
                 self.driver.control(self, op)
+            case For() | While():
+                self.driver.control(self, op)
+                self._charge_tiny_ops(op)
             case Reshape():
                 values[op.result] = values[op.operands[0]]
                 self.known[op.result] = self.known.setdefault(op.operands[0], {})
@@ -166,7 +170,14 @@ class Region:
                 outliner.place(self.b, placement, operands[placement.operand], results[0])
             case _:
                 outliner.call(self.b, op, [*operands, *results], self.scope)
-        outliner.tick(self.b, self.driver.timers[op], guarded=is_tiny)
+        if not is_tiny:
+            outliner.tick(self.b, self.driver.timers[op])
+
+    def _charge_tiny_ops(self, loop: For | While) -> None:
+        """A tick would cost more than a tiny op, so the first of a loop is charged for them all."""
+        ops = (op for region in loop.regions for op in region.walk())
+        if first := next((op for op in ops if op in self.driver.tiny), None):
+            self.driver.outliner.tick(self.b, self.driver.timers[first])
 
     def _extract(self, op: Extract) -> Value:
         shape, known = op.source.shape, self.known.get(op.source, {})
@@ -183,6 +194,7 @@ class Region:
         """Define `targets` from what `send` made, binding the symbols that their shapes bring."""
         for target, dynamic in zip(targets, axes, strict=True):
             self.values[target] = next(given)
+            self.known[target] = {at: next(given) for at in self._in_registers(target, dynamic)}
             for axis in dynamic:
                 size, value = target.shape[axis], next(given)
                 if isinstance(size, Symbol) and size not in self.scope:
@@ -194,10 +206,18 @@ class Region:
         axes: Sequence[Sequence[int]],
         records: Mapping[int, Value],
     ) -> list[Value]:
-        """Each source, moved to its record if it has one, and then its sizes on `axes`."""
+        """Each source, moved to its record if it has one, maybe its elements, and its sizes."""
         sent = []
         for position, (source, dynamic) in enumerate(zip(sources, axes, strict=True)):
             record = records.get(position)
             sent.append(self.deliver(source, record) if record else self.values[source])
+            buffer, known = sent[-1], self.known.get(source, {})
+            for at in self._in_registers(source, dynamic):
+                sent.append(known.get(at) or load(self.b, buffer, at))
             sent.extend(self.b.dim(source.shape[axis]) for axis in dynamic)
         return sent
+
+    def _in_registers(self, value: Value, dynamic: Sequence[int]) -> range:
+        """The offsets of the elements that also travel as scalars, for tiny kernels to read."""
+        small = isinstance(value.type, TensorType) and not dynamic and is_few(value.shape)
+        return range(dims.evaluate(value.tensor.size, {}) if small and self.driver.tiny else 0)
