@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tilewright.frontends.library.tensor import Tensor, where
+from tilewright.frontends.library.tensor import Tensor, typed_block, where
 from tilewright.frontends.stablehlo.program import Region
 from tilewright.frontends.stablehlo.scope import OutsideValue, Site, flatten, lowered
 from tilewright.ir.builder import Builder
-from tilewright.ir.core import Value
+from tilewright.ir.core import Function, Module, Value
+from tilewright.ir.interpreter import interpret
+from tilewright.ir.scalar import Constant
 from tilewright.ir.types import Scalar
 
 
@@ -39,6 +41,14 @@ class Body:
     def __call__(self, *scalars: Tensor) -> list[Tensor]:
         """The scalars are first converted to the types of the region's arguments."""
         return self._run(scalars, self.is_scalar)
+
+    def keeps(self, x: Tensor) -> bool:
+        """Whether `x` is a constant that, combined with itself, gives itself."""
+        if not (isinstance(constant := x.value.op, Constant) and self.is_scalar):
+            return False
+        block = typed_block(x.builder, [x.dtype], lambda a: self(a, a))
+        (result,) = interpret(Module((Function("main", block),)), [constant.value])
+        return result.tobytes() == constant.value.tobytes()
 
     def only_if(
         self, condition: Tensor, scalars: Sequence[Tensor], otherwise: Sequence[Tensor]

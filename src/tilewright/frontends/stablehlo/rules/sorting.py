@@ -7,6 +7,7 @@ from tilewright.frontends.library.tensor import Tensor, conform, typed_block
 from tilewright.frontends.stablehlo import sequential
 from tilewright.frontends.stablehlo.bodies import Body
 from tilewright.frontends.stablehlo.program import Region
+from tilewright.frontends.stablehlo.rules.elementwise import ordinal
 from tilewright.frontends.stablehlo.scope import Rules, Site
 from tilewright.ir.tensor import Sort
 
@@ -37,7 +38,8 @@ def _top_k(site: Site) -> list[Tensor]:
         (k,) = site.shape(site.operands[1])
     else:
         k = site.node.get("mhlo.attributes", site.node.attributes)["k"]
-    values, positions = sorting.top_k(site.x, k)
+    # As in XLA, -0 comes after 0, and a NaN with the sign bit comes last.
+    values, positions = sorting.top_k(site.x, k, key=lambda x: ordinal(x) if x.is_float else x)
     return [values, positions.astype(site.node.results[1].shaped.dtype)]
 
 

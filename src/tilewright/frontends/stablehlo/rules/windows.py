@@ -53,16 +53,24 @@ def _taps(windows: Sequence[Window]) -> tuple[list[Dim], Map]:
     return sizes, tuple(indices)
 
 
-def _cumulative(x: Tensor, init: Tensor, windows: Sequence[Window], body: Region) -> Tensor | None:
+def _cumulative(x: Tensor, init: Tensor, windows: Sequence[Window], body: Body) -> Tensor | None:
     """JAX spells a scan as a window of the whole axis, which would take quadratic time."""
     moving = [axis for axis, w in enumerate(windows) if w != Window(1)]
-    combiner = combiner_of(body)
-    if len(moving) != 1 or combiner is None or not is_identity(init, combiner):
+    if len(moving) != 1 or len(body.region.results) != 1:
         return None
-    window, size = windows[moving[0]], x.shape[moving[0]]
+    axis, combiner = moving[0], combiner_of(body.region)
+    window, size = windows[axis], x.shape[axis]
     if window not in (Window(size, low=size - 1), Window(size, high=size - 1)):
         return None
-    return sorting.scan(x, combiner, moving[0], reverse=window.low == 0)
+    reverse = window.low == 0
+    if combiner and is_identity(init, combiner):
+        return sorting.scan(x, combiner, axis, reverse=reverse)
+    if not body.keeps(init):
+        return None
+    # However many copies of `init` pad a window, they then come to one.
+    items = movement.pad_axis(movement.flip(x, [axis] * reverse), axis, 1, 0, init)
+    totals = sorting.running(items, lambda *pair: body(*pair[:: -1 if reverse else 1])[0], axis)
+    return movement.flip(movement.narrow(totals, axis, 1, size), [axis] * reverse)
 
 
 def _reduce_windows(
@@ -71,7 +79,7 @@ def _reduce_windows(
     count, x = len(site.node.results), site.x
     inits = [lowered(init) for init in site.operands[count : 2 * count]]
     plain = set(dilations) <= {1} and x.dtype == site.node.result.dtype
-    if plain and (scanned := _cumulative(x, inits[0], windows, body)) is not None:
+    if plain and (scanned := _cumulative(x, inits[0], windows, Body(site, body))) is not None:
         return [scanned]
     taps, indices = _taps(windows)
     sources = [
