@@ -2,7 +2,7 @@
 
 import onnx
 
-from tests.fuzz.onnx import layers, movements, pointwise
+from tests.fuzz.onnx import control, layers, movements, pointwise, quantized, windows
 from tests.fuzz.onnx.graph import OnnxGraph
 from tilewright import Error
 from tilewright.frontends.onnx import NeedsInputs, import_onnx
@@ -22,8 +22,6 @@ STEPS = {
     pointwise.where: 1.5,
     pointwise.clip: 1,
     pointwise.cast: 3,
-    pointwise.quantize: 1,
-    pointwise.dequantize: 1,
     movements.shape: 2,
     movements.creation: 2,
     movements.transpose: 2,
@@ -38,7 +36,7 @@ STEPS = {
     movements.gather: 3,
     movements.scatter: 2,
     movements.selection: 1.5,
-    movements.control_flow: 1.5,
+    control.control_flow: 1.5,
     layers.reduction: 4,
     layers.order: 2,
     layers.cumulative: 1,
@@ -47,13 +45,20 @@ STEPS = {
     layers.matmul: 2,
     layers.gemm: 1,
     layers.einsum: 1.5,
-    layers.integer_matmul: 1,
-    layers.convolution: 3,
-    layers.pooling: 3,
-    layers.resize: 2,
-    layers.grid_sample: 0.7,
     layers.recurrence: 0.7,
     layers.attention: 1,
+    windows.convolution: 3,
+    windows.pooling: 3,
+    windows.resize: 2,
+    windows.grid_sample: 0.7,
+    windows.regions: 0.5,
+    windows.suppression: 0.5,
+    quantized.quantize: 1,
+    quantized.dequantize: 1,
+    quantized.integer_matmul: 1,
+    quantized.dequantized_product: 2,
+    quantized.quantized_convolution: 1,
+    quantized.few_bits: 1,
 }
 
 

@@ -24,6 +24,7 @@ _REFUSALS = (
     errors.NotImplemented,
     errors.RuntimeException,
 )
+BYTES = ("uint8", "int8")
 _SPELLINGS = {"float32": "float", "float64": "double"}
 onnxruntime.set_default_logger_severity(4)
 
@@ -31,10 +32,11 @@ onnxruntime.set_default_logger_severity(4)
 class Op(NamedTuple):
     name: str
     attributes: dict
-    outputs: int
+    outputs: int = 1
+    domain: str = ""
 
     def node(self, inputs, outputs):
-        node = helper.make_node(self.name, inputs, outputs)
+        node = helper.make_node(self.name, inputs, outputs, domain=self.domain)
         for name, value in self.attributes.items():
             empty = onnx.AttributeProto.INTS if isinstance(value, list) and not value else None
             node.attribute.append(helper.make_attribute(name, value, attr_type=empty))
@@ -124,7 +126,7 @@ class OnnxGraph(Graph):
 
     def _model(self, nodes, inputs, outputs, weights=()):
         graph = helper.make_graph(nodes, "random", list(inputs), list(outputs), weights)
-        opsets = [helper.make_opsetid("", self.opset)]
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 

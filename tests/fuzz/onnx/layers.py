@@ -1,11 +1,9 @@
 """Steps for ONNX's reductions, contractions and windows."""
 
-import operator
-
 import numpy as np
 
 from tests.fuzz.drafting import is_float, need
-from tests.fuzz.graph import BLEND, CHOICE, EXACT, FLOATS, MEAN, SUM
+from tests.fuzz.graph import BLEND, EXACT, FLOATS, MEAN, SUM
 from tests.fuzz.onnx.movements import RANKS, an_axis, extent, signed
 
 _REDUCTIONS = {
@@ -20,7 +18,6 @@ _REDUCTIONS = {
     "LogSum": MEAN,
     "LogSumExp": BLEND,
 }
-_BYTES = ("uint8", "int8")
 
 
 def reduction(d):
@@ -94,7 +91,7 @@ def normalization(d):
     return d.op(f"{kind}Normalization", x, *operands, **settings)
 
 
-def _right_operand(d, x, dtype, accuracy):
+def right_operand(d, x, dtype, accuracy):
     batch = [d.one_of(size, 1) for size in x.shape[:-2]][d.rng.randint(0, 2) :]
     shape = [*batch, x.shape[-1], d.size()] if d.chance(0.85) else [x.shape[-1]]
     return d.operand(shape, dtype, accuracy)
@@ -102,7 +99,7 @@ def _right_operand(d, x, dtype, accuracy):
 
 def matmul(d):
     x = d.first("MatMul", ranks=RANKS, accuracy=SUM)
-    return d.op("MatMul", x, _right_operand(d, x, x.dtype, SUM), accuracy=SUM)
+    return d.op("MatMul", x, right_operand(d, x, x.dtype, SUM), accuracy=SUM)
 
 
 def gemm(d):
@@ -129,113 +126,6 @@ def einsum(d):
     if "i" in result and all(term.count("i") < 2 for term in terms) and d.chance(0.3):
         equation = equation.replace("i", "...")
     return d.op("Einsum", *operands, equation=equation, accuracy=SUM)
-
-
-def integer_matmul(d):
-    x = d.tensor(_BYTES, [2, 2, 3], empty=False)
-    # Without VNNI, ONNX Runtime saturates sums of large products.
-    y = _right_operand(d, x, d.rng.choice(_BYTES), CHOICE)
-    zeros = d.operand((), x.dtype), d.operand(d.one_of((), y.shape[-1:]), y.dtype)
-    need(y.rank == 2 or not zeros[1].rank)
-    if d.chance(0.6):
-        first, second = map(d.maybe, zeros)
-        return d.op("MatMulInteger", x, y, a_zero_point=first, b_zero_point=second)
-    half, scales = d.given(np.float32(0.5)), d.between(1, 3, zeros[1].shape, "float32")
-    rest = d.given(np.float32(d.one_of(0.5, 4, 64))), d.operand((), x.dtype)
-    return d.op("QLinearMatMul", x, half, zeros[0], y, scales, zeros[1], *rest)
-
-
-def _window(d, x, dilated=True):
-    """The attributes of a window that fits `x` once it is padded."""
-    kernel, strides, gaps, low, high = [], [], [], [], []
-    auto = d.one_of(None, None, None, "SAME_UPPER", "SAME_LOWER", "VALID")
-    for size in x.least[2:]:
-        taps, gap = d.one_of(1, 2, 3, 3, 4), d.one_of(1, 1, 1, 2) if dilated else 1
-        pads = [0, 0] if auto else [d.rng.randrange(taps) for _ in range(2)]
-        if (taps - 1) * gap >= size + sum(pads) and auto in (None, "VALID"):
-            taps, pads = 1, [0, 0]
-        numbers = taps, d.one_of(1, 1, 2, 3), gap, *pads
-        for values, number in zip((kernel, strides, gaps, low, high), numbers, strict=True):
-            values.append(number)
-    settings = {"kernel_shape": kernel, "strides": d.one_of(strides, strides, None)}
-    return settings | {"dilations": gaps, "auto_pad": auto, "pads": None if auto else low + high}
-
-
-def _image(d, dtypes, accuracy):
-    return d.tensor(dtypes, [3, 3, 4, 4, 4, 5], accuracy, empty=False)
-
-
-def convolution(d):
-    name = d.one_of("Conv", "Conv", "ConvTranspose", "ConvTranspose", "ConvInteger")
-    x = _image(d, _BYTES, EXACT) if name == "ConvInteger" else _image(d, ["float32"], BLEND)
-    channels, settings = x.shape[1], _window(d, x)
-    need(isinstance(channels, int))
-    groups = d.rng.choice([n for n in (1, 1, 2, 3, channels) if channels % n == 0])
-    each, kernel = d.one_of(1, 2, 3, 5), settings["kernel_shape"]
-    sizes = [channels, each] if name == "ConvTranspose" else [groups * each, channels // groups]
-    weights = d.operand([*sizes, *kernel], x.dtype, BLEND, constant=0.7)
-    settings |= {"kernel_shape": d.maybe(kernel), "group": groups}
-    if name == "ConvInteger":
-        settings |= {f"{n}_zero_point": d.maybe(d.operand((), x.dtype)) for n in "xw"}
-    if name == "ConvTranspose" and settings["strides"]:
-        settings["output_padding"] = d.maybe([d.rng.randrange(n) for n in settings["strides"]])
-        # ONNX Runtime's result is too short if the padding that SAME asks for is negative.
-        covered = all(map(operator.ge, kernel, settings["strides"]))
-        need(covered or settings["auto_pad"] in (None, "VALID"))
-    bias = d.maybe(d.operand([groups * each], x.dtype, BLEND))
-    return d.op(name, x, weights, B=bias, accuracy=BLEND, **settings)
-
-
-def pooling(d):
-    name = d.one_of("MaxPool", "MaxPool", "AveragePool", "AveragePool", "LpPool")
-    accuracy = CHOICE if name == "MaxPool" else BLEND
-    x = _image(d, ["float32"] * 4 + list(_BYTES) * (name == "MaxPool"), accuracy)
-    if d.chance(0.15):
-        return d.op(f"Global{name}", x, p=d.maybe(1), accuracy=accuracy)
-    settings = _window(d, x, "dilations" in d.schema(name).attributes)
-    settings |= {"count_include_pad": d.maybe(1), "p": d.maybe(d.one_of(1, 3))}
-    settings |= {"ceil_mode": None if settings["auto_pad"] else d.maybe(1)}
-    outputs = d.one_of(1, 2) if name == "MaxPool" else 1
-    return d.op(name, x, storage_order=d.maybe(1), outputs=outputs, accuracy=accuracy, **settings)
-
-
-def resize(d):
-    need(d.opset >= 11)
-    x = d.tensor(["float32"], [2, 4, 4], BLEND, empty=False)
-    mode, axes = d.one_of("nearest", "nearest", "linear", "cubic"), [x.rank - 2, x.rank - 1]
-    coordinates = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
-    coordinates += ["half_pixel_symmetric"] * (d.opset >= 19)
-    named = d.opset >= 18 and d.chance(0.4)
-    outer = [] if named else list(x.least[:-2])
-    settings = {
-        "mode": mode,
-        "axes": d.rng.sample(axes, 2) if named else None,
-        "coordinate_transformation_mode": d.rng.choice(coordinates),
-        "nearest_mode": d.one_of(None, "round_prefer_ceil", "floor", "ceil"),
-        "cubic_coeff_a": d.maybe(-0.5),
-        "exclude_outside": d.maybe(1) if mode == "cubic" else None,
-        "antialias": d.one_of(None, None, 1) if mode != "nearest" else None,
-        "roi": np.float32([]) if d.opset < 13 else None,
-    }
-    if d.chance(0.5):
-        factors = [d.one_of(0.5, 0.75, 1, 1.5, 2, 3) for _ in axes]
-        settings["scales"] = np.float32([1] * len(outer) + factors)
-    else:
-        need(named or x.shape[:-2] == x.least[:-2])
-        settings["scales"] = settings["roi"]
-        settings["sizes"] = outer + [d.rng.randint(1, 9) for _ in axes]
-        policy = d.one_of(None, "not_larger", "not_smaller")
-        settings["keep_aspect_ratio_policy"] = policy if named else None
-    return d.op("Resize", x, accuracy=BLEND, **settings)
-
-
-def grid_sample(d):
-    x = d.tensor(["float32"], [4], BLEND, empty=False)
-    shape = [x.shape[0], d.rng.randint(1, 4), d.rng.randint(1, 4), 2]
-    grid = d.drawn(shape, lambda sizes: np.float32(d.numbers().integers(-14, 15, sizes) / 8))
-    mode = d.one_of("nearest", *("bi" * (d.opset < 20) + name for name in ("linear", "cubic")))
-    settings = {"padding_mode": d.one_of(None, "border", "reflection"), "align_corners": d.maybe(1)}
-    return d.op("GridSample", x, grid, mode=mode, accuracy=BLEND, **settings)
 
 
 def recurrence(d):

@@ -123,33 +123,3 @@ def cast(d):
     if d.chance(0.2):
         return d.op("CastLike", x, d.operand((1,), dtype))
     return d.op("Cast", x, to=code_of(dtype))
-
-
-def _scaling(d, x, dtype):
-    """Scales that are powers of two, so that no quotient rounds; zero points; their settings."""
-    shape, settings = (), {}
-    if x.rank and d.opset >= 13 and d.chance(0.6):
-        axis = settings["axis"] = d.axis(x)
-        shape = (x.shape[axis],)
-        if d.opset >= 21 and isinstance(x.shape[axis], int) and d.chance(0.4):
-            block = settings["block_size"] = d.one_of(2, 3, 4)
-            shape = list(x.shape)
-            shape[axis] = -(-shape[axis] // block)
-    scale = d.drawn(shape, lambda n: np.float32(2.0 ** d.numbers().integers(-6, 2, n)), 0.8)
-    return scale, d.maybe(d.operand(shape, dtype)), settings
-
-
-def quantize(d):
-    x = d.tensor(["float32"], accuracy=CHOICE)
-    if d.chance(0.15):
-        # Its scale rounds, so that only the scale has one right answer.
-        need(0 not in x.least)
-        return d.op("DynamicQuantizeLinear", x, accuracy=BLEND, outputs=3)[1:2]
-    scale, zero, settings = _scaling(d, x, d.one_of("int8", "uint8", "uint8", "int16", "uint16"))
-    return d.op("QuantizeLinear", x, scale, y_zero_point=zero, **settings)
-
-
-def dequantize(d):
-    x = d.first("DequantizeLinear", ["int8", "uint8", "int16", "uint16"])
-    scale, zero, settings = _scaling(d, x, x.dtype)
-    return d.op("DequantizeLinear", x, scale, x_zero_point=zero, **settings)
