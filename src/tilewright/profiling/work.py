@@ -90,7 +90,7 @@ def arithmetic(stage: Generic) -> int:
 
 
 def _count(shape: Sequence[Dim], sizes: Sizes) -> int:
-    return dims.evaluate(dims.product(shape), sizes)  # type: ignore[arg-type]
+    return dims.evaluate(dims.product(dims.substitute(size, sizes) for size in shape), {})
 
 
 def _width(stage: Generic) -> int:

@@ -52,8 +52,14 @@ def _by_depth(w: Writer, dim: Dim) -> tuple[list[Placed], int]:
 
 
 def _product(w: Writer, atoms: Monomial, factor: int) -> Placed:
+    if known := w.products.get((atoms, factor)):
+        placed, scope = known
+        if placed.depth < len(w.scopes) and w.scopes[placed.depth] is scope:
+            return placed
     first, *others = sorted((_atom(w, atom) for atom in atoms), key=lambda part: part.depth)
-    return _fold(w, "mul", [first, *[_number(factor)] * (factor != 1), *others])
+    placed = _fold(w, "mul", [first, *[_number(factor)] * (factor != 1), *others])
+    w.products[atoms, factor] = placed, w.scopes[placed.depth]
+    return placed
 
 
 def _atom(w: Writer, atom: Atom) -> Placed:

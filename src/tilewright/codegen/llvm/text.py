@@ -9,6 +9,7 @@ from tilewright.ir.types import F32, F64, I1, I4, Array, BufferType, Scalar, Typ
 
 # f16 and bf16 travel as their bits, so that LLVM never calls a helper to convert them.
 _ELEMENTS = {element: f"i{element.bits}" for element in Scalar} | {F32: "float", F64: "double"}
+_ESCAPES = [chr(b) if b == 32 or bytes([b]).isalnum() else f"\\{b:02X}" for b in range(256)]
 
 
 class Term(NamedTuple):
@@ -73,8 +74,7 @@ def literal(value: Array, type_: Type) -> Term:
 
 def byte_array(data: bytes) -> Term:
     """Everything but plain words is escaped, so that no text can end the string."""
-    plain = (chr(b) if b == 32 or bytes([b]).isalnum() else f"\\{b:02X}" for b in data)
-    return Term(f"[{len(data)} x i8]", f'c"{"".join(plain)}"')
+    return Term(f"[{len(data)} x i8]", f'c"{data.decode("latin-1").translate(_ESCAPES)}"')
 
 
 def _element(bits: int, element: Scalar) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tilewright.codegen.link import is_x86
 from tilewright.codegen.llvm.text import Term, byte_array, literal, spell, word
 from tilewright.ir.core import Block, Function, Op, Value
-from tilewright.ir.dims import Symbol
+from tilewright.ir.dims import Monomial, Symbol
 from tilewright.ir.memory import WORKERS
 from tilewright.ir.scalar import Constant
 from tilewright.ir.types import BufferType
@@ -80,6 +80,8 @@ class Writer:
         self.x86 = is_x86(unit.target)
         self.scopes = [Scope("entry")]
         self.bound: dict[Value | Symbol, Placed] = {}
+        self.products: dict[tuple[Monomial, int], tuple[Placed, Scope]] = {}
+        """Terms of dimensions, each good while its scope is open and no symbol is bound anew."""
         self.captures: list[Term] = []
         self.allocations: list[str] = []
         self.exits: list[tuple[str, str]] = []
@@ -102,6 +104,8 @@ class Writer:
     def define(self, keys: Iterable[Value | Symbol], terms: Iterable[Term]) -> None:
         depth = len(self.scopes) - 1
         for key, term in zip(keys, terms, strict=True):
+            if key in self.bound:
+                self.products.clear()
             self.bound[key] = Placed(term, depth)
 
     def find(self, key: Value | Symbol) -> Placed:
