@@ -29,7 +29,6 @@ RULES["Concat"] = lambda node: movement.concat(node.tensors(), node.get("axis"))
 RULES["Unsqueeze"] = lambda node: movement.unsqueeze(node[0], node.ints(1))
 RULES["Expand"] = lambda node: movement.expand(node[0], node.sizes(1))
 RULES["Tile"] = lambda node: movement.tile(node[0], node.sizes(1))
-RULES["Transpose"] = lambda node: node[0].transpose(node.get("perm", range(node[0].rank)[::-1]))
 
 
 def _is_negative(dim: Dim) -> Dim:
@@ -40,6 +39,16 @@ def _is_negative(dim: Dim) -> Dim:
 @RULES.add("Shape")
 def shape(node: Node) -> Tensor:
     return creation.from_dims(node.builder, node[0].shape[node.get("start") : node.get("end")])
+
+
+@RULES.add("Transpose")
+def transpose(node: Node) -> Tensor:
+    order = node.get("perm", range(node[0].rank)[::-1])
+    result, dequantized = node[0].transpose(order), node.scope.context.dequantized
+    # PyTorch's quantized exports transpose their weights between DequantizeLinear and MatMul.
+    if parts := dequantized.get(node[0].value):
+        dequantized[result.value] = parts.map(lambda x: x.within(node.builder).transpose(order))
+    return result
 
 
 @RULES.add("Reshape")
