@@ -119,6 +119,22 @@ def test_a_lane_that_is_masked_off_touches_no_memory(element, target):
     assert data.tolist() == [2, 3, 0]
 
 
+@pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
+@pytest.mark.parametrize(("wide", "narrow", "lanes"), [(I32, I8, 16), (I64, I32, 8), (I64, I8, 4)])
+def test_a_narrowing_store_of_one_lane_leaves_its_neighbours(wide, narrow, lanes, target):
+    def body(b, data, out):
+        values = b.convert(load(b, data, 0, lanes), narrow)
+        numbers = b.constant(np.arange(lanes), VectorType(lanes, I32))
+        computed = b.compare("slt", numbers, b.constant(np.ones(lanes), numbers.type))
+        store(b, values, out, 0, computed)
+        values = b.convert(load(b, data, lanes, lanes), narrow)
+        store(b, values, out, lanes, b.constant(np.arange(lanes) < 1, computed.type))
+
+    data, out = np.ones(2 * lanes, wide.dtype()), np.full(4 * lanes, 9, narrow.dtype())
+    compiled(program([wide, narrow], body), target)([data, out])
+    assert np.flatnonzero(out != 9).tolist() == [0, lanes]
+
+
 def test_views_shuffles_tables_and_the_stack():
     def body(b, out):
         table = b.value(Constant, (), BufferType(I32), np.arange(10, 18, dtype=np.int32))

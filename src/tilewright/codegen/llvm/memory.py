@@ -128,12 +128,27 @@ def _write(
     if mask or pointer.lanes:
         callee = "@llvm.masked.scatter" if pointer.lanes else "@llvm.masked.store"
         mask = mask or _all_lanes(pointer)
+        narrow = element.bytes < 8 and stored(element).startswith("i") and (mask.lanes or 1) <= 64
+        if narrow and not pointer.lanes and "avx512f" in w.unit.target.features:
+            mask = _opaque(w, mask)
         w.call("void", callee, _as_vector(w, value), _aligned(pointer, element), mask)
     elif streaming and value.lanes and value.lanes.bit_count() == 1:
         w.streams = True
         w.line(f"store {value}, {pointer}, align {value.lanes * element.bytes}, !nontemporal !1")
     else:
         w.line(f"store {value}, {pointer}, align {element.bytes}")
+
+
+def _opaque(w: Writer, mask: Term) -> Term:
+    """The mask, hidden from LLVM.
+
+    LLVM 22 merges a truncation into a masked store. If it then finds that one lane is on, it
+    stores that lane at its width before the truncation, over what follows it in memory.
+    """
+    bits = f"i{mask.lanes}"
+    word = w.cast("zext", w.let(bits, f"bitcast {mask} to {bits}"), "i64")
+    hidden = w.let("i64", f'call i64 asm "", "=r,0"({word})')
+    return w.let(mask.type, f"bitcast {w.cast('trunc', hidden, bits)} to {mask.type}")
 
 
 def _prefetch(w: Writer, op: Prefetch) -> None:
