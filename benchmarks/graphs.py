@@ -11,10 +11,11 @@ from benchmarks.workload import OPSET, Workload, as_module, cached, random_input
 
 DEPTH, WIDTH = 4096, 11008
 BLOCK = 128
+INT8_ACTIVATIONS = 4
 HIDDEN = 64
 
 
-def _write_matvec(storage: str, path: Path) -> None:
+def _write_product(storage: str, rows: int, rounded: bool, path: Path) -> None:
     import onnx
     from onnx import helper, numpy_helper
 
@@ -28,6 +29,7 @@ def _write_matvec(storage: str, path: Path) -> None:
             "scales": rng.random(blocks, np.float32),
         }
         sizes: dict[str, Any] = {"K": DEPTH, "N": WIDTH, "bits": bits, "block_size": BLOCK}
+        sizes["accuracy_level"] = INT8_ACTIVATIONS if rounded else 0
         nodes = [
             helper.make_node("MatMulNBits", ["x", *weights], ["y"], domain="com.microsoft", **sizes)
         ]
@@ -39,24 +41,30 @@ def _write_matvec(storage: str, path: Path) -> None:
             helper.make_node("MatMul", ["x", "wide"], ["y"]),
         ]
     x, y = (
-        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, (1, size))
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, (rows, size))
         for name, size in (("x", DEPTH), ("y", WIDTH))
     )
     tensors = [numpy_helper.from_array(array, name) for name, array in weights.items()]
-    graph = helper.make_graph(nodes, "matvec", [x], [y], tensors)
+    graph = helper.make_graph(nodes, "product", [x], [y], tensors)
     opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("com.microsoft", 1)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
 
 
-NARROW_WEIGHTS = tuple(
-    Workload(
-        f"weights_{storage}",
-        f"1×{DEPTH}×{WIDTH}, {storage} weights",
-        partial(random_inputs, {"x": (1, DEPTH)}),
-        source=partial(cached, f"weights_{storage}.onnx", partial(_write_matvec, storage)),
+def _product(storage: str, rows: int = 1, rounded: bool = False) -> Workload:
+    """If `rounded`, the model allows an engine to round its activations to 8 bits."""
+    name = f"weights_{storage}_{rows}" + "_rounded" * rounded
+    return Workload(
+        name,
+        f"{rows}×{DEPTH}×{WIDTH}, {storage} weights" + ", ORT in int8" * rounded,
+        partial(random_inputs, {"x": (rows, DEPTH)}),
+        source=partial(cached, f"{name}.onnx", partial(_write_product, storage, rows, rounded)),
     )
-    for storage in ("f32", "f16", "bf16", "8-bit", "4-bit")
-)
+
+
+NARROW_WEIGHTS = tuple(map(_product, ("f32", "f16", "bf16", "4-bit")))
+ROUNDED_ACTIVATIONS = tuple(_product(storage, rounded=True) for storage in ("8-bit", "4-bit"))
+"""ONNX Runtime's fastest forms. For 8-bit weights it has no other kernel."""
+MANY_ROWS = tuple(_product(storage, 64) for storage in ("f32", "f16", "4-bit"))
 
 
 def _narrow_encoder() -> Any:

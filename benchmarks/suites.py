@@ -26,6 +26,7 @@ def _ours(label: str, **options: Any) -> Engine:
 
 
 TILEWRIGHT = _ours("Tilewright")
+HIGH = _ours("Tilewright", precision="high")
 FROM_ONNX = replace(_ours("From ONNX"), rival=False)
 ORT = Engine("ORT", engines.onnxruntime)
 OPENVINO = Engine("OpenVINO", engines.openvino)
@@ -145,13 +146,13 @@ SUITES = {
     ),
     "precision": Suite(
         'precision="high" against the peers in f32',
-        _rows(
-            (_MINILM, _BERT, _VIT, _RESNET),
-            _ours("Tilewright", precision="high"),
-            ORT,
-            OPENVINO,
-            tolerance=2e-3,
-        ),
+        _rows((_MINILM, _BERT, _VIT, _RESNET), HIGH, ORT, OPENVINO, tolerance=2e-3),
+        MODEL_TURN,
+        (tables.ERROR,),
+    ),
+    "untuned-precision": Suite(
+        "The same on models that it was not tuned for",
+        _rows((*models.UNTUNED_MODELS, _MOBILENET), HIGH, ORT, OPENVINO, tolerance=2e-3),
         MODEL_TURN,
         (tables.ERROR,),
     ),
@@ -166,9 +167,13 @@ SUITES = {
     ),
     "weights": Suite(
         "A matrix-vector product as its weights get narrower",
-        _rows(graphs.NARROW_WEIGHTS, TILEWRIGHT, ORT),
+        _rows(graphs.NARROW_WEIGHTS, TILEWRIGHT, ORT)
+        + _rows(graphs.ROUNDED_ACTIVATIONS, TILEWRIGHT, ORT, tolerance=2e-2),
         2 * KERNEL_TURN,
-        (),
+        (tables.ERROR,),
+    ),
+    "weights-rows": Suite(
+        "The same product with 64 rows", _rows(graphs.MANY_ROWS, TILEWRIGHT, ORT), MODEL_TURN, ()
     ),
     "ablation": Suite(
         "Each core transform on and off",
