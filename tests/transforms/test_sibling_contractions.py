@@ -47,6 +47,19 @@ def test_columns_that_are_split_are_joined_by_their_heads():
     assert widths(main) == [3]
 
 
+def test_the_projections_of_different_layers_stay_apart():
+    def main(b, x, _):
+        results = []
+        for _ in range(2):
+            keys, values = linear(b, x, 6), linear(b, x, 6)
+            for _ in range(3):
+                keys = matmul(b, keys, weight(b, 6, 6))
+            results += [keys, values]
+        return results
+
+    assert widths(main) == [12, 6, 6, 6] * 2
+
+
 def test_an_epilogue_is_never_cut_off():
     def gated(b, x, _):
         return elementwise(b, "mulf", linear(b, x, 4), linear(b, x, 4))

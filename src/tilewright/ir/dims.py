@@ -12,6 +12,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
+from operator import attrgetter
 from typing import Any, Literal, TypeAlias
 
 Monomial: TypeAlias = tuple["Atom", ...]
@@ -20,6 +21,7 @@ Operation: TypeAlias = Literal["floordiv", "mod", "min", "max"]
 
 # Orders the atoms of a polynomial. Only the relative order of two symbols is ever observed.
 _serials = itertools.count()
+_KEY = attrgetter("key")
 _NO_SYMBOLS: frozenset[Symbol] = frozenset()
 
 
@@ -211,20 +213,23 @@ def bounds(dim: Dim) -> tuple[float, float]:
     return low, high
 
 
-def at_most(left: Dim, right: Dim) -> bool:
-    """Whether `left <= right` is proved. False means only that it is not known."""
+def at_most(left: Dim, right: Dim, splits: int = 8) -> bool:
+    """Whether `left <= right` is proved. False means only that it is not known.
+
+    Each minimum or maximum splits the proof in two cases, which may nest `splits` deep.
+    """
     gap = right - left
     if bounds(gap)[0] >= 0:
         return True
     for atoms, factor in terms_of(gap):
         match atoms:
-            case (Apply("min" | "max" as operation, a, b) as atom,):
-                cases = (at_most(0, gap + (side - atom) * factor) for side in (a, b))
+            case (Apply("min" | "max" as operation, a, b) as atom,) if splits:
+                cases = (at_most(0, gap + (side - atom) * factor, splits - 1) for side in (a, b))
                 return any(cases) if (operation == "max") == (factor > 0) else all(cases)
             case (Apply("floordiv", a, int(b)) as atom,) if b > 0:
                 # b * (a // b) lies in a - (b - 1) .. a.
                 nearest = a - (b - 1) if factor > 0 else a
-                return at_most(1 - b, (gap - atom * factor) * b + nearest * factor)
+                return at_most(1 - b, (gap - atom * factor) * b + nearest * factor, splits)
     return False
 
 
@@ -245,9 +250,10 @@ def floordiv(left: Dim, right: Dim) -> Dim:
     if coarse := _coarsen(rest, right):
         step, steps, _ = coarse
         return whole + floordiv(steps, right // step)
-    match rest:
-        case Apply("floordiv", inner, int(divisor)):
-            return whole + floordiv(inner, divisor * right)
+    match terms_of(rest):
+        case ((Apply("floordiv", inner, int(divisor)),), 1), *others if len(others) <= 1:
+            if isinstance(shift := from_terms(others), int):
+                return whole + floordiv(inner + shift * divisor, divisor * right)
     return whole + Apply("floordiv", rest, right)
 
 
@@ -331,10 +337,15 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
 
 
 def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
-    result = substitute(dim, values)
-    if isinstance(result, Expr):
-        raise KeyError(f"no value for {result}")
-    return result
+    """Raises KeyError for a symbol that has no value."""
+    if not isinstance(dim, Expr):
+        return dim
+    if isinstance(dim, Symbol):
+        return values[dim]
+    if isinstance(dim, Apply):
+        operation: Any = OPERATIONS[dim.operation]
+        return int(operation(evaluate(dim.left, values), evaluate(dim.right, values)))
+    return sum([n * math.prod([evaluate(a, values) for a in atoms]) for atoms, n in dim.terms])
 
 
 def coefficient(dim: Dim, symbol: Symbol) -> Dim | None:
@@ -363,7 +374,7 @@ def _key(dim: Dim) -> tuple[Any, ...]:
 
 
 def _merge(left: Monomial, right: Monomial) -> Monomial:
-    return tuple(sorted(left + right, key=_key)) if left and right else left or right
+    return tuple(sorted(left + right, key=_KEY)) if left and right else left or right
 
 
 def _split_multiples(dim: Dim, divisor: int) -> tuple[Dim, Dim]:

@@ -6,7 +6,6 @@ after:   y = x @ concat(wq, wk) + concat(bq, bk);  q, k = slices of y
 That is one kernel for several, with all of their workgroups to share among the cores.
 """
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,6 +24,9 @@ from tilewright.transforms.canonicalize import canonicalize
 from tilewright.transforms.contraction import find_contraction
 from tilewright.transforms.fuse.elementwise import is_elementwise
 from tilewright.transforms.fuse.regroup import Plan, Users, regroup
+
+_FARTHEST = 3
+"""How many contractions apart two siblings may be. Merging every layer's would keep all alive."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +47,19 @@ def merge_sibling_contractions(module: Module) -> Module:
 
 
 def _plan(block: Block, users: Users) -> Plan:
-    alike: dict[Hashable, list[list[_Link]]] = defaultdict(list)
-    for op in block.ops:
-        if isinstance(op, Generic) and (chain := _chain(op, users)):
-            alike[tuple(link.key for link in chain)].append(chain)
-    groups = [chains for chains in alike.values() if len(chains) > 1]
+    alike: dict[Hashable, list[list[_Link]]] = {}
+    latest: dict[Hashable, int] = {}
+    found: list[list[list[_Link]]] = []
+    contractions = (op for op in block.ops if isinstance(op, Generic) and find_contraction(op))
+    for number, op in enumerate(contractions):
+        if chain := _chain(op, users):
+            key = tuple(link.key for link in chain)
+            if key not in alike or number - latest[key] > _FARTHEST:
+                alike[key] = []
+                found.append(alike[key])
+            alike[key].append(chain)
+            latest[key] = number
+    groups = [chains for chains in found if len(chains) > 1]
     plan: Plan = {link.op: None for chains in groups for chain in chains for link in chain}
     return {**plan, **{chains[0][0].op: partial(_emit, chains) for chains in groups}}
 

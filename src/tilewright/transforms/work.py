@@ -1,5 +1,6 @@
 """Rough sizes of the work in a generic, for the decisions of the cost model."""
 
+import math
 from collections.abc import Iterable
 
 from tilewright.ir import dims
@@ -16,14 +17,19 @@ _DIVISIONS = frozenset("divf sqrt rsqrt".split())
 
 
 def estimate(dim: Dim) -> int:
-    if isinstance(dim, int):
-        return dim
-    guesses = {s: int(max(s.low, min(TYPICAL_SIZE, s.high))) for s in dim.symbols}
-    return max(dims.evaluate(dim, guesses), 1)
+    return dim if isinstance(dim, int) else max(_guess(dim), 1)
 
 
 def volume(sizes: Iterable[Dim]) -> int:
-    return estimate(dims.product(sizes))
+    """The `estimate` of the product, which would take long to multiply out."""
+    sizes = tuple(sizes)
+    return 0 if 0 in sizes else max(math.prod(map(_guess, sizes)), 1)
+
+
+def _guess(dim: Dim) -> int:
+    if isinstance(dim, int):
+        return dim
+    return dims.evaluate(dim, {s: int(max(s.low, min(TYPICAL_SIZE, s.high))) for s in dim.symbols})
 
 
 def has_control_flow(op: Generic) -> bool:
