@@ -4,13 +4,15 @@ import io
 import random
 import re
 
+import numpy as np
 import pytest
 from iree.compiler import ir
 
 import tilewright
-from tests.support.mlir import PROGRAMS, through_iree
+from tests.support.mlir import PROGRAMS, evaluate, through_iree
 from tilewright.errors import Error, ParseError, UnsupportedError
 from tilewright.mlir import parse, print_module
+from tilewright.mlir.limits import MAX_SIZE_ATOMS
 from tilewright.passes import parse_passes
 
 
@@ -116,6 +118,22 @@ def test_locations_and_arithmetic_that_double_at_each_step_stay_small():
     assert len(print_module(parse(text))) < 10 * len(text)
 
 
+def test_a_size_that_grows_along_a_chain_gets_a_name():
+    count, kind = 400, "tensor<?xi32>"
+    arguments = ", ".join(f"%a{i}: {kind}" for i in range(count))
+    chain = "".join(
+        f"%{i + 1} = tensor.concat dim(0) %{i}, %a{i} : ({kind}, {kind}) -> {kind}\n"
+        for i in range(count)
+    )
+    text = f"func.func @f(%0: {kind}, {arguments}) -> {kind} {{ {chain} return %{count} : {kind} }}"
+    module = tilewright.run_pass(parse(text), "canonicalize")
+    sizes = [size for op in module["f"].body.ops for value in op.results for size in value.shape]
+    assert max(len(size.terms) for size in sizes) <= MAX_SIZE_ATOMS + 1
+    assert evaluate(module, *np.arange(count + 1, dtype=np.int32)[:, None])[0].tolist() == [
+        *range(count + 1)
+    ]
+
+
 def test_a_long_chain_of_ops_and_calls_needs_no_deep_stack():
     text = "".join(
         f"func.func @f{i}(%a: f32) -> f32 {{"
@@ -125,6 +143,26 @@ def test_a_long_chain_of_ops_and_calls_needs_no_deep_stack():
     chain = "".join(f"%{i + 1} = arith.negf %{i} : f32\n" for i in range(3000))
     module = parse(f"{text} func.func @f1200(%0: f32) -> f32 {{ {chain} return %3000 : f32 }}")
     assert print_module(module).count("arith.negf") == 3000
+    with pytest.raises(UnsupportedError, match="nest more than 256 deep"):
+        tilewright.run_pass(module, "inline")
+
+
+def test_a_long_index_computation_in_a_body_needs_no_deep_stack():
+    chain = "".join(f"%{i + 1} = arith.addi %{i}, %c1 : index\n" for i in range(1500))
+    module = parse(
+        f"""func.func @f(%a: tensor<8xf32>, %v: tensor<f32>, %j: tensor<index>) -> tensor<index> {{
+          %r:2 = linalg.reduce ins(%a, %a : tensor<8xf32>, tensor<8xf32>)
+            outs(%v, %j : tensor<f32>, tensor<index>) dimensions = [0]
+            (%x: f32, %y: f32, %best: f32, %at: index) {{
+              %0 = linalg.index 0 : index  %c1 = arith.constant 1 : index  {chain}
+              %wins = arith.cmpf ogt, %x, %best : f32
+              %value = arith.select %wins, %x, %best : f32
+              %index = arith.select %wins, %1500, %at : index
+              linalg.yield %value, %index : f32, index }}
+          return %r#1 : tensor<index> }}"""
+    )
+    tiled = tilewright.run_pass(module, "tile-reduction")
+    assert evaluate(tiled, np.arange(8, dtype=np.float32), np.float32(0), 0) == [1507]
 
 
 def test_bytecode_of_linalg_is_named_with_how_to_convert_it(tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from tilewright.ir.dims import Dim, Symbol, substitute, symbols_of
+from tilewright.ir.dims import Apply, Dim, Symbol, substitute, symbols_of, terms_of
 
 MAX_LOOPS = 64
 LOOPS = tuple(Symbol(f"d{position}") for position in range(MAX_LOOPS))
@@ -34,6 +34,17 @@ def as_projection(indices: Map) -> tuple[int, ...] | None:
     """The loop of each axis, if every axis is indexed by a different loop and nothing more."""
     loops = tuple(_POSITIONS[index] for index in indices if index in _POSITIONS)
     return loops if len(set(loops)) == len(indices) else None
+
+
+def is_affine(index: Dim) -> bool:
+    """Whether `index` may stand in a map: loops, and sums, multiples and quotients of them."""
+    for atoms, _ in terms_of(index):
+        match atoms:
+            case (Apply("floordiv" | "mod", inner, int()),) if is_affine(inner):
+                pass
+            case _ if len(atoms) > 1 or any(loop_of(atom) is None for atom in atoms):
+                return False
+    return True
 
 
 def compose(indices: Map, loops: Sequence[Dim]) -> Map:

@@ -48,9 +48,12 @@ class _Scope:
         self, functions: dict[str, Function], values: set[Value], symbols: set[Symbol]
     ) -> None:
         self.functions, self.values, self.symbols = functions, values, symbols
+        self._bound: list[Symbol] = []
+        """The symbols that came into scope here, in order."""
 
     def check_block(self, block: Block, bound: Iterable[Symbol] = ()) -> None:
-        outer, self.symbols = self.symbols, self.symbols.union(bound)
+        outer = len(self._bound)
+        self._bind(bound)
         self._bind_shapes(block.arguments)
         self._define(block.arguments)
         for op in block.ops:
@@ -60,7 +63,8 @@ class _Scope:
                 raise VerificationError(f"{type(op).__name__}: {violation}", op.origin) from None
         self._use(block.results, "yielded value")
         self.values.difference_update(block.arguments, *(op.results for op in block.ops))
-        self.symbols = outer
+        self.symbols.difference_update(self._bound[outer:])
+        del self._bound[outer:]
 
     def _check_op(self, op: Op) -> None:
         self._use(op.operands, "operand")
@@ -84,7 +88,7 @@ class _Scope:
                 bound = (op.lane,)
             case Bind():
                 expect(op.symbol not in self.symbols, f"{op.symbol} is already bound")
-                self.symbols.add(op.symbol)
+                self._bind([op.symbol])
             case Call():
                 expect(op.callee in self.functions, f"there is no function {op.callee}")
                 callee = self.functions[op.callee].body
@@ -112,7 +116,12 @@ class _Scope:
         self.values.update(values)
 
     def _bind_shapes(self, values: Sequence[Value]) -> None:
-        self.symbols.update(n for value in values for n in value.shape if isinstance(n, Symbol))
+        self._bind(n for value in values for n in value.shape if isinstance(n, Symbol))
+
+    def _bind(self, symbols: Iterable[Symbol]) -> None:
+        new = set(symbols) - self.symbols
+        self._bound += new
+        self.symbols |= new
 
     def _mention(self, expressions: Iterable[Dim], also: Sequence[Symbol] = ()) -> None:
         if unbound := dims.symbols_of(*expressions).difference(self.symbols, also):

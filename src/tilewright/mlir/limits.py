@@ -8,6 +8,8 @@ MAX_SPARSE_ELEMENTS = 2**24
 """A sparse constant is stored in full."""
 MAX_EXPRESSION = 4096
 """How many atoms an index expression may hold once it is multiplied out."""
+MAX_SIZE_ATOMS = 128
+"""A size of more atoms gets a symbol, so that sizes do not grow along a chain of ops."""
 MAX_EXPANSION = 200_000
 """How many ops unrolling and inlining may add to scalar bodies, for each function."""
 MAX_ALIAS_GROWTH = 64

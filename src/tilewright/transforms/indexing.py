@@ -50,17 +50,6 @@ def always_at_most(left: Dim, right: Dim, extents: Sequence[Dim]) -> bool:
     return ends is not None and dims.at_most(0, ends[0])
 
 
-def is_affine(index: Dim) -> bool:
-    """Whether `index` may stand in a map: loops, and sums, multiples and quotients of them."""
-    for atoms, _ in dims.terms_of(index):
-        match atoms:
-            case (Apply("floordiv" | "mod", inner, int()),) if is_affine(inner):
-                pass
-            case _ if len(atoms) > 1 or any(loop_of(atom) is None for atom in atoms):
-                return False
-    return True
-
-
 def is_static_within(sizes: Sequence[Dim], limit: int) -> bool:
     return all(isinstance(n, int) for n in sizes) and dims.at_most(dims.product(sizes), limit)
 

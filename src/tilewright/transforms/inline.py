@@ -16,6 +16,8 @@ from tilewright.transforms.walker import Walker
 
 MAX_OPS = 5_000_000
 """A few nested calls can stand for more ops than memory holds."""
+MAX_DEPTH = 256
+"""An op is copied once for each call around it."""
 
 
 def inline_calls(module: Module) -> Module:
@@ -40,7 +42,11 @@ def _callers(bodies: dict[str, Block], roots: list[str]) -> list[str]:
         path = " calls ".join(reversed(cycle.args[1]))
         raise UnsupportedError(f"recursion is not supported: {path}") from None
     sizes: dict[str, int] = {}
+    depths: dict[str, int] = {}
     for name in order:
+        depths[name] = max((1 + depths[callee] for callee in calls[name]), default=0)
+        if depths[name] > MAX_DEPTH:
+            raise UnsupportedError(f"the calls in {name} nest more than {MAX_DEPTH} deep")
         sizes[name] = sum(1 for _ in bodies[name].walk()) + sum(map(sizes.__getitem__, calls[name]))
         if calls[name] and sizes[name] > MAX_OPS:
             raise UnsupportedError(f"{name} has more than {MAX_OPS} ops once its calls are inlined")

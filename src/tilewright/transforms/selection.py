@@ -16,7 +16,7 @@ from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim
-from tilewright.ir.maps import LOOPS, as_projection, compose, invert
+from tilewright.ir.maps import LOOPS, MAX_LOOPS, as_projection, compose, invert, loops_in
 from tilewright.ir.scalar import Arith, Cast, Compare, Constant, DimValue
 from tilewright.ir.tensor import Fill, Generic
 from tilewright.ir.types import I1, Scalar
@@ -286,27 +286,35 @@ def _grows(op: Generic, index: Value) -> bool:
 
 def _as_dim(op: Generic, value: Value) -> Dim | None:
     """An integer in the body as an expression of the loops, also where an input is an iota."""
-    found: Dim | None = None
-    match value.op:
-        case DimValue(dim=dim):
-            found = dim
-        case Constant(value=number) if not value.element.is_float:
-            found = int(number)
-        case Cast(name="index_cast" | "index_castui" | "extsi" | "extui" | "trunci"):
-            found = _as_dim(op, value.op.operands[0])
-        case Arith(name="addi" | "muli" as name, operands=operands):
-            a, b = (_as_dim(op, operand) for operand in operands)
-            found = None if a is None or b is None else a + b if name == "addi" else a * b
-        case None if value in op.body.arguments[: op.input_count]:
-            position = op.body.arguments.index(value)
-            found = _iota(op.operands[position], op.maps[position] or ())
-    if found is None:
-        return None
-    (last,) = compose((found,), [extent - 1 for extent in op.extents])
-    high = dims.bounds(last)[1]
-    # An index of 32 bits or more is taken to hold any dynamic size.
-    fits = high <= extreme(value.element, True) or (math.isinf(high) and value.element.bits >= 32)
-    return found if fits and dims.bounds(found)[0] >= 0 else None
+    known: dict[Value, Dim] = {}
+
+    def learn(integer: Value, dim: Dim | None) -> None:
+        if dim is None or len(dims.terms_of(dim)) > MAX_LOOPS:
+            return
+        (last,) = compose((dim,), [extent - 1 for extent in op.extents])
+        high, element = dims.bounds(last)[1], integer.element
+        # An index of 32 bits or more is taken to hold any dynamic size.
+        fits = high <= extreme(element, True) or (math.isinf(high) and element.bits >= 32)
+        if fits and dims.bounds(dim)[0] >= 0:
+            known[integer] = dim
+
+    for argument, source, indices in zip(op.body.arguments, op.inputs, op.maps, strict=False):
+        if indices and not argument.element.is_float:
+            learn(argument, _iota(source, indices))
+    for inner in op.body.ops:
+        operands = [known[operand] for operand in inner.operands if operand in known]
+        match inner, operands:
+            case DimValue(dim=dim), _:
+                learn(inner.result, dim)
+            case Constant(value=number, types=(Scalar(is_float=False),)), _:
+                learn(inner.result, int(number))
+            case Cast(name="index_cast" | "index_castui" | "extsi" | "extui" | "trunci"), [dim]:
+                learn(inner.result, dim)
+            case Arith(name="addi"), [a, b]:
+                learn(inner.result, a + b)
+            case Arith(name="muli"), [a, b] if not (loops_in(a) and loops_in(b)):
+                learn(inner.result, a * b)
+    return known.get(value)
 
 
 def _iota(tensor: Value, indices: Sequence[Dim]) -> Dim | None:

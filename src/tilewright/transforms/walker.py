@@ -24,25 +24,27 @@ class Walker(Builder):
         self.symbols: dict[Symbol, Dim] = {}
         self.original: Op | None = None
         """The op that is being translated, as it was before the walk."""
-        self._bound: set[Symbol] = set()
+        self._bound: dict[Symbol, None] = {}
 
     def translate(self, op: Op) -> Sequence[Value]:
         return self.append(op)
 
     def walk(self, block: Block, bound: Iterable[Symbol] = ()) -> Block:
         """The translated block, without what it does not need."""
-        outer = self.ops, self.symbols, self._bound
-        self.ops, self.symbols, self._bound = [], dict(self.symbols), self._bound.union(bound)
+        outer, self.ops = self.ops, []
+        scopes: list[dict[Symbol, Any]] = [self.symbols, self._bound]
+        counts = list(map(len, scopes))
+        self._bound.update(dict.fromkeys(bound))
         arguments = block.arguments
         if self.symbols:
             arguments = tuple(Value(self._substituted(argument.type)) for argument in arguments)
             self.values.update(zip(block.arguments, arguments, strict=True))
-        self._bound.update(n for a in arguments for n in a.shape if isinstance(n, Symbol))
+        self._bound.update((n, None) for a in arguments for n in a.shape if isinstance(n, Symbol))
         for old in block.ops:
             op = self._updated(old)
             self.origin, self.original = op.origin, old
             if isinstance(op, Bind):
-                self._bound.add(op.symbol)
+                self._bound[op.symbol] = None
             for before, kept, after in zip(
                 old.results, op.results, self.translate(op), strict=True
             ):
@@ -50,7 +52,11 @@ class Walker(Builder):
                 if after is not before:
                     self.values[before] = after
         result = self.finish(arguments, [self.values.get(v, v) for v in block.results])
-        self.ops, self.symbols, self._bound = outer
+        self.ops = outer
+        # Copying these for each region would take time quadratic in the program.
+        for scope, count in zip(scopes, counts, strict=True):
+            while len(scope) > count:
+                scope.popitem()
         return prune(result)
 
     def _substituted(self, item: Any) -> Any:
@@ -74,7 +80,7 @@ class Walker(Builder):
         """`new` in place of `old`. A symbol that `old` bound stands for the size that `new` has."""
         for declared, actual in zip(old.shape, new.shape, strict=True):
             if isinstance(declared, Symbol) and declared not in self._bound:
-                self._bound.add(declared)
+                self._bound[declared] = None
                 if declared != actual:
                     self.symbols[declared] = actual
         return new if new.shape == old.shape else self.reshape(new, self._substituted(old.shape))

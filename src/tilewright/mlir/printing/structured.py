@@ -1,8 +1,8 @@
 """Prints the ops that have a scalar body: generic, top-k, sort, scan and scatter."""
 
 from tilewright.ir.core import Block, Op, Value
-from tilewright.ir.dims import Apply, Dim, Symbol, substitute, terms_of
-from tilewright.ir.maps import LOOPS, Map, loop_of
+from tilewright.ir.dims import Dim, substitute
+from tilewright.ir.maps import LOOPS, Map, is_affine, loop_of
 from tilewright.ir.tensor import Generic, Scan, Scatter, Sort, TopK
 from tilewright.ir.types import I1, I32, TensorType
 from tilewright.mlir.order import last_value
@@ -34,20 +34,6 @@ def _init_positions(op: Generic) -> range:
     return range(op.input_count, len(op.operands))
 
 
-def _is_affine(index: Dim) -> bool:
-    for atoms, _ in terms_of(index):
-        match atoms:
-            case (Apply("floordiv" | "mod", inner, int()),) if _is_affine(inner):
-                pass
-            case (Symbol() as symbol,) if loop_of(symbol) is not None:
-                pass
-            case ():
-                pass
-            case _:
-                return False
-    return True
-
-
 def _fits(op: Generic, position: int) -> bool:
     """Whether linalg accepts the operand's map, and infers the right extents from it."""
     indices = op.maps[position]
@@ -60,7 +46,7 @@ def _fits(op: Generic, position: int) -> bool:
             return size == op.extents[loop]
         corner = substitute(index, last)
         inside = not isinstance(corner, int) or not isinstance(size, int) or 0 <= corner < size
-        return _is_affine(index) and inside
+        return is_affine(index) and inside
 
     return all(map(fits, indices, op.operands[position].shape))
 

@@ -3,11 +3,10 @@
 import math
 import re
 
-import ml_dtypes
 import numpy as np
 
 from tilewright.ir.signatures import Violation, expect
-from tilewright.ir.types import I1, I4, I64, Array, Scalar
+from tilewright.ir.types import BF16, I1, I4, I64, Array, Scalar
 from tilewright.mlir.limits import MAX_SPARSE_ELEMENTS
 from tilewright.mlir.reading.reader import Unsupported
 from tilewright.mlir.syntax.attributes import AttributeParser
@@ -26,7 +25,9 @@ def element_type(name: str) -> Scalar:
 
 
 def normal_range(element: Scalar) -> tuple[float, float]:
-    info = ml_dtypes.finfo(element.dtype())  # type: ignore[no-untyped-call]
+    if element is BF16:
+        return 2.0**-126, float.fromhex("0x1.fep127")
+    info = np.finfo(element.dtype())
     return float(info.smallest_normal), float(info.max)
 
 

@@ -21,7 +21,8 @@ from tilewright.ir.scalar import Constant, DimValue
 from tilewright.ir.signatures import Violation, check_op, expect
 from tilewright.ir.tensor import Slice
 from tilewright.ir.types import Array, Scalar, TensorType
-from tilewright.mlir.limits import MAX_EXPANSION, MAX_NESTING
+from tilewright.mlir.limits import MAX_EXPANSION, MAX_NESTING, MAX_SIZE_ATOMS
+from tilewright.mlir.syntax.affine import weight
 from tilewright.mlir.syntax.operations import Parser
 from tilewright.mlir.syntax.tree import DYNAMIC, Elements, Name, Operation, Region, WrittenType
 
@@ -117,7 +118,7 @@ class Reader:
             names = [name for name in op.results if not is_handle(name.type)]
             expect(len(values) == len(names), f"has {len(values)} results, not {len(names)}")
             for name, value in zip(names, values, strict=True):
-                self.values[name] = self.as_written(value, name.type)
+                self.values[name] = self._abbreviated(self.as_written(value, name.type))
             for emitted in builder.ops[start:]:
                 check_op(emitted)
         builder.origin = inherited
@@ -182,6 +183,15 @@ class Reader:
         return self.resize(
             value, [n if m is None else m for m, n in zip(shape, value.shape, strict=True)]
         )
+
+    def _abbreviated(self, value: Value) -> Value:
+        if self.checked:
+            return value
+        shape = [
+            self.b.bind(self.b.dim(size), Symbol("n")) if weight(size) > MAX_SIZE_ATOMS else size
+            for size in value.shape
+        ]
+        return self.corner(value, shape)
 
     # Sizes
 

@@ -16,7 +16,7 @@ from tilewright.ir.tensor import Generic
 from tilewright.ir.types import Scalar
 from tilewright.transforms.canonicalize.constants import fold_constants, number
 from tilewright.transforms.canonicalize.generics import simplify_generic
-from tilewright.transforms.canonicalize.indices import Indices
+from tilewright.transforms.canonicalize.indices import Indices, is_unwieldy
 from tilewright.transforms.canonicalize.movement import simplify_movement
 from tilewright.transforms.canonicalize.scalars import simplify_scalar
 from tilewright.transforms.walker import Walker
@@ -40,7 +40,8 @@ class Folder(Walker):
         return block
 
     def translate(self, op: Op) -> Sequence[Value]:
-        if isinstance(op, Bind) and (dim := self._indices.dim_of(op.operands[0])) is not None:
+        dim = self._indices.dim_of(op.operands[0]) if isinstance(op, Bind) else None
+        if isinstance(op, Bind) and dim is not None and not is_unwieldy(dim):
             self.symbols[op.symbol] = dim
             return ()
         return self.append(op)

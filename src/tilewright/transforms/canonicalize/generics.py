@@ -14,6 +14,7 @@ from tilewright.ir.maps import (
     compose,
     identity,
     invert,
+    is_affine,
     loops_in,
     projection,
 )
@@ -23,7 +24,6 @@ from tilewright.transforms.canonicalize.constants import is_iota, number
 from tilewright.transforms.indexing import (
     always_at_most,
     has_fixed_loops,
-    is_affine,
     is_view,
     moved_body,
     written_once,

@@ -109,6 +109,11 @@ class Indices:
         return True if self._at_most(low, high) else False if self._at_most(high + 1, low) else None
 
 
+def is_unwieldy(dim: Dim) -> bool:
+    """Whether a size should keep the symbol that names it, lest each later size grow from it."""
+    return len(dims.terms_of(dim)) > 4 * _MAX_TERMS or _depth(dim) > 4 * _MAX_DEPTH
+
+
 def _counts(value: Value) -> bool:
     return isinstance(value.type, Scalar) and not value.type.is_float and value.type.bits >= 8
 

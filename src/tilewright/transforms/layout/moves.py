@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder, packed_shape
+from tilewright.ir.clone import count_uses
 from tilewright.ir.core import Op, Value
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS, Map, loop_of, loops_in
@@ -12,8 +13,9 @@ from tilewright.ir.rewrite import Declined
 from tilewright.ir.scalar import Extract
 from tilewright.ir.tensor import Concat, Generic, Layout, Pad, Reshape, Slice
 from tilewright.transforms.contraction import find_contraction
+from tilewright.transforms.indexing import reshaped
 from tilewright.transforms.layout.packed_generic import packed_generic
-from tilewright.transforms.layout.packing import canonical, divides, plain, reshape, tiles_of
+from tilewright.transforms.layout.packing import canonical, divides, plain, tiles_of
 
 MOVABLE = (Generic, Pad, Slice, Concat, Reshape)
 
@@ -49,8 +51,7 @@ def overwritten(op: Op) -> set[int]:
     """The positions of operands that only give a result its shape."""
     if not isinstance(op, Generic) or op.reductions:
         return set()
-    used = {value for inner in op.body.walk() for value in inner.operands}
-    used.update(op.body.results, *(r.results for inner in op.body.walk() for r in inner.regions))
+    used = count_uses(op.body)
     return {
         position
         for position, indices in enumerate(op.result_maps, op.input_count)
@@ -179,15 +180,15 @@ def _concat(op: Concat, layout: Layout) -> Move | Declined:
 
 def _reshape(op: Reshape, value: Value, layout: Layout) -> Move | Declined:
     other = op.operands[0] if value.op is op else op.result
-    found = _reshaped(layout, value.shape, other.shape)
+    found = _layout_after(layout, value.shape, other.shape)
     if found is None:
         return Declined("the reshape mixes axes that the layout keeps apart")
     source, result = (found, layout) if value.op is op else (layout, found)
     shape = packed_shape(op.result.shape, result)
-    return Move((source,), (result,), lambda b, operands: [reshape(b, operands[0], shape)])
+    return Move((source,), (result,), lambda b, operands: [reshaped(b, operands[0], shape)])
 
 
-def _reshaped(layout: Layout, old: Sequence[Dim], new: Sequence[Dim]) -> Layout | None:
+def _layout_after(layout: Layout, old: Sequence[Dim], new: Sequence[Dim]) -> Layout | None:
     """The layout that stores a tensor of shape `new` just as `layout` stores it under `old`."""
     groups = _matching_axes(old, new)
     if groups is None:

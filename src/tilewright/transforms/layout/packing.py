@@ -9,7 +9,7 @@ from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS, identity
 from tilewright.ir.scalar import Constant
-from tilewright.ir.tensor import Empty, Fill, Layout, Pack, Reshape
+from tilewright.ir.tensor import Empty, Fill, Layout, Pack
 
 
 def plain(rank: int) -> Layout:
@@ -65,13 +65,6 @@ def unpack(b: Builder, source: Value, layout: Layout, shape: Sequence[Dim]) -> V
         if original.shape == tuple(shape):
             return original
     return source if is_plain(layout) else b.unpack(source, layout, shape)
-
-
-def reshape(b: Builder, source: Value, shape: Sequence[Dim]) -> Value:
-    """`Builder.reshape`, which does not stack one reshape on another."""
-    if isinstance(source.op, Reshape) and source.shape != tuple(shape):
-        source = source.op.operands[0]
-    return b.reshape(source, shape)
 
 
 def repad(b: Builder, packed: Value, layout: Layout, shape: Sequence[Dim], padding: Value) -> Value:

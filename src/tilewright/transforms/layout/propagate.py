@@ -16,6 +16,7 @@ from tilewright.ir.dims import Symbol, symbols_of
 from tilewright.ir.rewrite import Remark, Rewrite, prune, rewrite
 from tilewright.ir.scalar import Arith, Bind, Cast, Compare, Constant, DimValue
 from tilewright.ir.tensor import Empty, Fill, Layout, Pack, Unpack
+from tilewright.transforms.indexing import reshaped
 from tilewright.transforms.layout import packing
 from tilewright.transforms.layout.moves import Move, overwritten
 from tilewright.transforms.layout.packing import (
@@ -143,11 +144,9 @@ class _Emitter:
         b, made = self.b, self.forms[old][0]
         shape = packed_shape(old.shape, layout)
         if fitting and not isinstance(made.value.op, Fill | Empty):
-            value = packing.reshape(b, fitting[0].value, shape)
+            value = reshaped(b, fitting[0].value, shape)
         elif made in alike and scalar is not None:
-            value = packing.repad(
-                b, packing.reshape(b, made.value, shape), layout, old.shape, scalar
-            )
+            value = packing.repad(b, reshaped(b, made.value, shape), layout, old.shape, scalar)
         elif is_plain(layout):
             value = packing.unpack(b, made.value, made.layout, old.shape)
         else:
