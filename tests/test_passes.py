@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import tilewright
@@ -105,3 +106,13 @@ def test_a_wrong_pass_list_says_what_exists(passes, message):
 def test_a_control_function_needs_a_pass_that_takes_one():
     with pytest.raises(InputError, match="takes no control function"):
         run_pass(parse(CHAIN), "cse", lambda op: True)
+
+
+def test_a_control_function_may_answer_in_numpy_types_but_not_with_anything():
+    module = parse(CHAIN)
+    wanted = print_module(run_pass(module, "split-reduction", matmul=2))
+    for answer in (np.True_, np.int64(2), np.array([2])):
+        split = run_pass(module, "split-reduction", lambda _, x=answer: x, matmul=2)
+        assert print_module(split) == wanted
+    with pytest.raises(InputError, match="must return None, a bool or one of Tiles"):
+        run_pass(module, "tile-reduction", lambda _: 8)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tilewright.codegen.legality import check_kernels
 from tilewright.codegen.llvm import emit_llvm
 from tilewright.errors import InputError
@@ -19,14 +21,14 @@ from tilewright.transforms.canonicalize import canonicalize
 from tilewright.transforms.cse import cse
 from tilewright.transforms.entry import select_entry
 from tilewright.transforms.fuse import fuse_elementwise
-from tilewright.transforms.img2col import as_matmul, img2col
+from tilewright.transforms.img2col import Patches, as_matmul, img2col
 from tilewright.transforms.inline import inline_calls
-from tilewright.transforms.layout.materialize_encoding import materialize_encoding
+from tilewright.transforms.layout.materialize_encoding import Layouts, materialize_encoding
 from tilewright.transforms.layout.mmt4d import mmt4d_layouts
-from tilewright.transforms.layout.propagate import always, propagate_layout
+from tilewright.transforms.layout.propagate import When, always, propagate_layout
 from tilewright.transforms.layout.set_encoding import fixed_padding, set_encoding
-from tilewright.transforms.split_reduction import fixed_ratios, split_reduction
-from tilewright.transforms.tile_reduction import fixed_tiles, tile_reduction
+from tilewright.transforms.split_reduction import Outer, fixed_ratios, split_reduction
+from tilewright.transforms.tile_reduction import Tiles, fixed_tiles, tile_reduction
 from tilewright.transforms.winograd import fixed_tile, winograd
 
 Setting: TypeAlias = bool | int | str | tuple[int, ...]
@@ -42,6 +44,8 @@ class Pass:
     """The default of each option, which also gives its type."""
     policy: Callable[..., Control] | None = None
     """Makes the control function of `run` from the options."""
+    answers: tuple[type, ...] = ()
+    """The types of the parameters that a control function may give."""
 
 
 def _to_llvm(
@@ -63,38 +67,47 @@ PASSES = {
         split_reduction,
         {"matmul": 1, "topk": (), "ratio": 1},
         fixed_ratios,
+        (int, tuple, Outer),
     ),
     "set-encoding": Pass(
         "Mark the operands of contractions as free to take a tiled layout",
         set_encoding,
         {"pad-factor": 32},
         fixed_padding,
+        (int,),
     ),
     "materialize-encoding": Pass(
         "Turn encodings into pack, an mmt4d-shaped generic and unpack",
         materialize_encoding,
         {"target": "x86-64-v3"},
         lambda target: mmt4d_layouts(find_target(target)),
+        (Layouts,),
     ),
     "propagate-layout": Pass(
         "Move packs up and unpacks down, so that they cancel",
         propagate_layout,
         policy=lambda: always,
+        answers=(When,),
     ),
     "tile-reduction": Pass(
         "Turn reductions into loops over tiles, with one horizontal step at the end",
         tile_reduction,
         {"vector-size": 8, "tile-1d": 32, "tile-2d": (4, 4)},
         fixed_tiles,
+        (Tiles,),
     ),
     "conv-img2col": Pass(
-        "Turn convolutions into a gather of patches and a matmul", img2col, policy=lambda: as_matmul
+        "Turn convolutions into a gather of patches and a matmul",
+        img2col,
+        policy=lambda: as_matmul,
+        answers=(Patches,),
     ),
     "conv-winograd": Pass(
         "Compute 3x3 convolutions with fewer products, in tiles of 2, 3 or 4 results a side",
         winograd,
         {"tile": 4},
         fixed_tile,
+        (int,),
     ),
     "fuse": Pass("Fuse elementwise producers into their consumers", fuse_elementwise),
     "inline": Pass("Inline calls", inline_calls),
@@ -231,7 +244,23 @@ def _run(
     policy = entry.policy(**options)
 
     def decide(op: Op) -> Any:
-        choice = True if control is None else control(op)
+        choice = True if control is None else _answer(step.name, control(op))
         return policy(op) if choice is True else None if choice is False else choice
 
     return entry.run(module, decide, remarks)
+
+
+def _answer(name: str, choice: Any) -> Any:
+    """What a user's control function returned, in plain Python types that the pass takes."""
+    if isinstance(choice, np.generic | np.ndarray):
+        choice = choice.tolist()
+    kinds = PASSES[name].answers
+    if isinstance(choice, list | tuple):
+        if tuple in kinds and all(isinstance(n, int | np.integer) for n in choice):
+            return tuple(map(int, choice))
+    elif choice is None or isinstance(choice, (bool, *kinds)):
+        return choice
+    raise InputError(
+        f"the control function of {name} must return None, a bool or one of "
+        f"{', '.join(kind.__name__ for kind in kinds)}, but returned {choice!r:.60}"
+    )
