@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tilewright.errors import InputError
 from tilewright.ir.types import Scalar
+from tilewright.runtime.cpu import cpu_features
 
 KIB = 1024
 CACHE_LINE = 64
@@ -59,7 +60,7 @@ def host() -> Target:
     """The widest named target that this CPU runs, with its own instructions and cache sizes."""
     from llvmlite import binding
 
-    features = frozenset(name for name, on in binding.get_host_cpu_features().items() if on)
+    features = cpu_features()
     runnable = [target for target in TARGETS.values() if target.features <= features]
     sizes = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
