@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.programs import build_module, check_pass, ops_of, parameter, tensor
 from tests.support.structured import apply, matmul
+from tilewright.api.weightless import Weightless
 from tilewright.ir.dims import Symbol
 from tilewright.ir.tensor import Generic
 from tilewright.transforms.prepare import hoist_prepare
@@ -49,3 +50,13 @@ def test_rounding_by_a_large_shift_survives():
 
 def test_a_product_that_is_used_twice_is_not_computed_twice():
     assert generics_at_run_time(lambda b, y, c: (y, apply(b, "mulf", y, c))) == 2
+
+
+def test_nothing_folds_into_weights_that_are_replaced_later():
+    ones = np.ones((4, 3), np.float32)
+
+    def program(b, x):
+        return apply(b, "mulf", matmul(b, x, parameter(b, ones, "w")), 100)
+
+    model = Weightless(build_module([tensor(2, 4)], program), cache=False).bind({"w": ones * 1e37})
+    np.testing.assert_allclose(model(np.full((2, 4), 1e-30, np.float32)), 4e9, rtol=1e-6)

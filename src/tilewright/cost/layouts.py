@@ -69,7 +69,8 @@ class LayoutPolicy:
             channels = volume(
                 op.extents[k] for k in contraction.k if k in _plain_loops(maps[1 - side])
             )
-            if channels >= 8 or contraction.batch or dot_width(op) > 1:
+            deep = channels >= 8 and not _sums_over_image(op, maps[1 - side])
+            if deep or contraction.batch or dot_width(op) > 1:
                 layouts[1 - side] = _sorted_by(maps[1 - side], groups)
         elif not columns:
             return None
@@ -83,6 +84,11 @@ class LayoutPolicy:
             contraction.windowed and contraction.batch and self._narrow(op, columns, 1)
         ):
             layouts[side] = _sorted_by(maps[side], (*depth, contraction.batch, columns))
+            return Layouts(*layouts)
+        short = self._narrow(op, last, 2) and not self._narrow(op, columns, 1)
+        if short and reuses_operands(op) and dot_width(op) == 1:
+            # Short loops, such as a window's height and width, fill the lanes together.
+            layouts[side] = _sorted_by(maps[side], (contraction.batch, *depth, *zip(stored)))
             return Layouts(*layouts)
         outer = _sorted_by(maps[side], (contraction.batch, columns, *depth))
         if panels := self._panels(op, side, rows, last[0], outer):
@@ -183,6 +189,16 @@ def is_weight(value: Value, depth: int = 10) -> bool:
     if op is None or isinstance(op, Parameter | Constant):
         return op is not None
     return depth > 0 and not op.has_effects and all(is_weight(v, depth - 1) for v in op.operands)
+
+
+def _sums_over_image(op: Generic, indices: Map) -> bool:
+    """Whether a convolution is the gradient of its weights, on an image with channels last."""
+    sliding = loops_in(*(index for index in indices if loop_of(index) is None))
+    summed, kept = (
+        volume(op.extents[loop] for loop in part)
+        for part in (sliding & op.reductions, sliding - op.reductions)
+    )
+    return loop_of(indices[-1]) in op.parallel and summed > kept
 
 
 def _is_contracted(value: Value) -> bool:

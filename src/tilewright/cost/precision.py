@@ -1,4 +1,4 @@
-"""Chooses which f32 contractions run on scaled integers when `precision` is "high".
+"""Chooses the integers that contractions run on: scaled ones for f32, and the signs of bytes.
 
 Costs are counted in f32 multiply-adds.
 """
@@ -21,6 +21,8 @@ PACKED = 5
 """How many times that an element costs if it must also be packed in panels at run time."""
 RESCALING = 8
 LAUNCH = 100_000
+LEAST_REUSE = 8
+"""How many products each byte must be part of, to pay for one more pass over it."""
 
 
 def fixed_side(target: Target, op: Generic) -> Fixed | None:
@@ -43,3 +45,17 @@ def fixed_side(target: Target, op: Generic) -> Fixed | None:
     scaled = rows + (0 if weights[fixed.value] else PACKED * columns)
     spent = scaled * depth * SCALING + rows * columns * RESCALING
     return fixed if batch * (saved - spent) > LAUNCH else None
+
+
+def flipped_side(target: Target, op: Generic) -> int | None:
+    """The input that is no weight, if the dot instruction wants its bytes of the other kind."""
+    found = find_contraction(op)
+    assert found is not None
+    alike = found.unsigned[0] == found.unsigned[1]
+    if not (has_vnni(target) if alike else "dotprod" in target.features):
+        return None
+    weights = [is_weight(value) for value in op.inputs]
+    side = int(weights[0])
+    sizes = [volume(op.extents[loop] for loop in loops) for loops in (found.m, found.n)]
+    reused = sizes[1 - side] >= LEAST_REUSE and (any(weights) or sizes[side] >= LEAST_REUSE)
+    return side if reused and not all(weights) else None

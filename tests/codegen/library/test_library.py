@@ -1,8 +1,6 @@
 """Libraries are linked into C programs, and those for other CPUs run under QEMU."""
 
 import ctypes
-import platform
-import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +9,11 @@ import numpy as np
 import pytest
 
 import tilewright
+from tests.support.emulated import PIPE, build, emulator, run_linked
 from tests.support.encoder import VOCABULARY, encoder
 from tests.support.models import elementwise, onnx_model
 from tests.support.programs import assert_close, build_module, random_inputs, tensor
-from tilewright.codegen.library import run_zig, write_library
+from tilewright.codegen.library import write_library
 from tilewright.codegen.library.interface import MAX_RANK, Status
 from tilewright.codegen.math import FUNCTIONS
 from tilewright.ir.maps import identity
@@ -24,12 +23,7 @@ from tilewright.ir.types import BF16, F16, F32, F64, I8, I32
 pytest.importorskip("ziglang")
 
 EXAMPLE = Path(__file__).parents[3] / "examples/embed.c"
-PIPE = Path(__file__).with_name("pipe.c")
-# Nehalem has the instructions of x86-64-v2 and no later ones.
-EMULATORS = {
-    "x86-64-v2": ["qemu-x86_64", "-cpu", "Nehalem"],
-    "aarch64": ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu"],
-}
+EMULATORS = ["x86-64-v2", "aarch64"]
 
 
 @pytest.fixture(scope="module")
@@ -38,34 +32,9 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("programs")
 
 
-def build(source, model, name, folder):
-    write_library(model.artifact, folder / f"lib{name}.so")
-    flags = ["-cflags", "-std=c99", "-Wall", "-Wextra", "-Werror", "--", str(source), "-I.", "-L."]
-    flags += [f"-l{name}", "-rpath", "$ORIGIN", "-femit-bin=program"]
-    run_zig("build-exe", model.artifact.machine, flags, folder)
-    return str(folder / "program")
-
-
-def emulator(target):
-    command = EMULATORS.get(target, [])
-    has_libc = target != "aarch64" or Path(command[-1]).exists()
-    if command and not (platform.machine() == "x86_64" and shutil.which(command[0]) and has_libc):
-        pytest.skip("needs qemu-user and libc6-arm64-cross on x86-64")
-    return command
-
-
 def check_against_host(source, inputs, target, folder, tolerance=1e-5, **options):
-    command = emulator(target)
-    program = build(PIPE, tilewright.compile(source, target=target, **options), "model", folder)
-    given = b"".join(array.tobytes() for array in inputs)
-    done = subprocess.run([*command, program], input=given, capture_output=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    wanted, found, start = tilewright.compile(source, **options).run(inputs), [], 0
-    for array in wanted:
-        found.append(
-            np.frombuffer(done.stdout, array.dtype, array.size, start).reshape(array.shape)
-        )
-        start += array.nbytes
+    found = run_linked(tilewright.compile(source, target=target, **options), inputs, folder)
+    wanted = tilewright.compile(source, **options).run(inputs)
     assert_close(found, wanted, rtol=tolerance, atol=tolerance)
 
 

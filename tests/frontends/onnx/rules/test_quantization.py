@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from tests.support.kernels import scheduled_kernels, stages_of
 from tests.support.onnx_models import (
     check,
     check_op,
@@ -13,9 +14,10 @@ from tests.support.onnx_models import (
     single,
 )
 from tests.support.programs import ops_of
+from tilewright.errors import ParseError
 from tilewright.frontends.onnx import import_onnx
 from tilewright.ir.tensor import Generic
-from tilewright.ir.types import I8
+from tilewright.ir.types import I4, I8
 
 
 @pytest.mark.parametrize(("a_zero", "b_zero"), [(0, 0), (3, 0), (0, -5), (255, -128)])
@@ -48,6 +50,7 @@ def test_dynamic_quantization_of_zeros():
     ("op", "x", "w", "axis"),
     [
         ("MatMul", (2, 3, 8), (8, 5), 1),
+        ("MatMul", (3, 8), (5, 8), 0),
         ("Gemm<transB = 1>", (3, 8), (5, 8), 0),
         ("Conv<pads = [1, 1]>", (1, 4, 6), (5, 4, 3), 0),
     ],
@@ -57,7 +60,8 @@ def test_dequantized_operands_make_an_integer_contraction(op, x, w, axis):
         q = QuantizeLinear(x, s, z)
         a = DequantizeLinear(q, s, z)
         b = DequantizeLinear<axis = {axis}>(w, scales, zeros)
-        y = {op}(a, b)
+        turned = Transpose(b)
+        y = {op}(a, {"turned" if (op, axis) == ("MatMul", 0) else "b"})
     }}""")
     weights = {
         "w": integers(-128, 128, *w, dtype=np.int8),
@@ -70,3 +74,38 @@ def test_dequantized_operands_make_an_integer_contraction(op, x, w, axis):
         op for op in ops_of(import_onnx(model), Generic) if op.reductions and len(op.inputs) == 2
     ]
     assert {value.element for op in products for value in op.inputs} == {I8}
+
+
+@pytest.mark.parametrize(("axis", "block"), [(0, 32), (0, 50), (1, 16), (1, 24)])
+def test_blocked_weights_stay_narrow_even_if_the_last_block_is_partial(axis, block):
+    model = parse(
+        f"""g (float[m, 100] x) => (y) {{
+            wide = DequantizeLinear<axis = {axis}, block_size = {block}>(w, scales, zeros)
+            y = MatMul(x, wide)
+        }}""",
+        opset=21,
+    )
+    counts = [-(-size // block) if at == axis else size for at, size in enumerate((100, 128))]
+    weights = {
+        "w": integers(-8, 8, 100, 128, dtype=I4.dtype()),
+        "scales": floats(*counts) / 8,
+        "zeros": integers(-3, 3, *counts, dtype=I4.dtype()),
+    }
+    model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in weights.items())
+    check(model, {"x": floats(1, 100)}, {"x": floats(9, 100)}, native=True)
+    (kernel,) = scheduled_kernels(import_onnx(model))
+    assert len(stages_of(kernel)) == 1
+
+
+@pytest.mark.parametrize("size", [8, 10])
+def test_quantizing_in_blocks(size):
+    scales, zeros = (
+        np.abs(floats(3, -(-size // 4))) / 50,
+        integers(-9, 9, 3, -(-size // 4), dtype=np.int8),
+    )
+    check_op("QuantizeLinear", floats(3, size), scales, zeros, block_size=4, opset=21, native=True)
+
+
+def test_a_negative_block_size_is_refused():
+    with pytest.raises(ParseError, match="block_size"):
+        interpreted(*single("QuantizeLinear", floats(3, 4), floats(3, 2), block_size=-2, opset=21))
