@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeAlias
 
 from tilewright.codegen.arena import plan_arena
+from tilewright.codegen.block_scales import factor_block_scales
 from tilewright.codegen.bufferize import bufferize
 from tilewright.codegen.distribute import distribute
 from tilewright.codegen.dots import lower_dots
@@ -20,7 +21,7 @@ from tilewright.codegen.tile import tile
 from tilewright.codegen.vectorize import vectorize
 from tilewright.cost.grouping import should_join
 from tilewright.cost.layouts import PAD_FACTOR, LayoutPolicy
-from tilewright.cost.precision import fixed_side
+from tilewright.cost.precision import fixed_side, flipped_side
 from tilewright.cost.splits import split_ratio
 from tilewright.cost.winograd import winograd_tile
 from tilewright.cost.workgroups import choose_schedule
@@ -43,10 +44,11 @@ from tilewright.transforms.scaled_integers import scale_to_integers
 from tilewright.transforms.scales import fold_scales
 from tilewright.transforms.sibling_contractions import merge_sibling_contractions
 from tilewright.transforms.sibling_reductions import merge_sibling_reductions
+from tilewright.transforms.signs import flip_signs
 from tilewright.transforms.split_reduction import split_reduction
+from tilewright.transforms.sums import normalize_sums
 from tilewright.transforms.tile_reduction import tile_reduction
 from tilewright.transforms.unit_dims import fold_unit_dims
-from tilewright.transforms.wide_sums import widen_sums
 from tilewright.transforms.winograd import winograd
 
 
@@ -94,7 +96,7 @@ def _schedule(module: Module, options: Options) -> Module:
 PHASES: dict[str, list[tuple[str, Pass]]] = {
     "import": [("inline", lambda m, _: inline_calls(m))],
     "simplify": [
-        ("widen-sums", lambda m, _: widen_sums(m)),
+        ("normalize-sums", lambda m, _: normalize_sums(m)),
         ("canonicalize", lambda m, _: canonicalize(m)),
         ("fold-unit-dims", lambda m, _: fold_unit_dims(m)),
         ("canonicalize", lambda m, _: canonicalize(m)),
@@ -107,6 +109,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
     "restructure": [
         ("merge-siblings", lambda m, _: merge_sibling_contractions(m)),
         ("narrow-weights", _absorb_narrow_weights),
+        ("flip-signs", lambda m, o: flip_signs(m, partial(flipped_side, o.target))),
         ("use-reciprocals", lambda m, _: use_reciprocals(m)),
         ("fuse", lambda m, _: fuse_elementwise(m, reductions_only=True)),
         ("merge-siblings", lambda m, _: merge_sibling_reductions(m)),
@@ -131,6 +134,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
         ("bufferize", lambda m, o: bufferize(m, o.target)),
         ("distribute", lambda m, _: distribute(m)),
         ("tile", lambda m, _: tile(m)),
+        ("factor-block-scales", lambda m, _: factor_block_scales(m)),
         ("tile-reduction", lambda m, _: tile_reduction(m)),
         ("vectorize", lambda m, _: vectorize(m)),
         ("lower-dots", lambda m, o: lower_dots(m, o.target)),
@@ -145,7 +149,7 @@ PHASES: dict[str, list[tuple[str, Pass]]] = {
 OPTIONAL = frozenset(
     "canonicalize fold-unit-dims propagate-reshapes fold-scales cse split-reduction set-encoding "
     "propagate-layout hoist-prepare use-reciprocals fuse tile-reduction winograd "
-    "narrow-weights merge-siblings".split()
+    "narrow-weights merge-siblings flip-signs".split()
 )
 """What can be disabled. The program is correct without these, only slower."""
 

@@ -9,7 +9,7 @@ One exact subtraction removes the power and the zero point together.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder, build_block
@@ -18,17 +18,31 @@ from tilewright.ir.core import Op, Value
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import identity
 from tilewright.ir.rewrite import prune
-from tilewright.ir.scalar import Arith, Cast, Constant
+from tilewright.ir.scalar import Arith, Cast, Constant, DimValue
 from tilewright.ir.tensor import Generic
 from tilewright.ir.types import F32, I4, I16, I32, integer
 
 _UNSIGNED = ("extui", "uitofp")
-_MANTISSA = 23
-_UNIT_EXPONENT = 127 + _MANTISSA
+MANTISSA = 23
+_UNIT_EXPONENT = 127 + MANTISSA
 """Under this exponent, the last bit of the mantissa counts 1."""
-_ALL_EXPONENTS = 0xFF << _MANTISSA
+ALL_EXPONENTS = 0xFF << MANTISSA
 _SIGNS = 0x8888
 """Flipping these bits adds 8 to each signed field, which makes it unsigned."""
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """Stands for the f32 whose bits are `word & mask`, less `offset`."""
+
+    word: Value
+    """With every bit of the exponent set, so that `mask` decides them."""
+    mask: Value
+    offset: Value
+
+    def emit(self, b: Builder) -> Value:
+        bits = b.arith("andi", self.word, self.mask)
+        return b.arith("subf", b.cast("bitcast", bits, F32), self.offset)
 
 
 def pack_nibbles(b: Builder, op: Generic, position: int, lanes: int) -> Value | None:
@@ -51,19 +65,18 @@ def pack_nibbles(b: Builder, op: Generic, position: int, lanes: int) -> Value | 
         values = dict(zip(op.body.arguments, arguments, strict=True))
         word = b.convert(arguments[position], I32, unsigned=True)
         start = indices[-1] // lanes * I4.bits
-        biased: dict[Value, tuple[Value, Value]] = {}
+        found: dict[Value, Field] = {}
         for inner in op.body.ops:
             match inner:
                 case Cast(name=name) if inner in users and inner.result.element is F32:
-                    biased[inner.result] = _as_biased(b, word, start, name in _UNSIGNED)
-                    values[inner.result] = b.arith("subf", *biased[inner.result])
+                    found[inner.result] = _as_field(b, word, start, name in _UNSIGNED)
+                    values[inner.result] = found[inner.result].emit(b)
                 case Cast(name=name) if inner in users:
                     number = _as_integer(b, word, start, name in _UNSIGNED)
                     values[inner.result] = b.convert(number, inner.result.element)
-                case Arith(name="subf", operands=(x, zero)) if x in biased and _is_whole(zero.op):
-                    total, bias = biased[x]
-                    offset = b.arith("addf", bias, values[zero])
-                    values[inner.result] = b.arith("subf", total, offset)
+                case Arith(name="subf", operands=(x, zero)) if x in found and _is_whole(zero.op):
+                    offset = b.arith("addf", found[x].offset, values[zero])
+                    values[inner.result] = replace(found[x], offset=offset).emit(b)
                 case _:
                     b.append(clone(inner, values))
         return [values[result] for result in op.body.results]
@@ -94,14 +107,45 @@ def _as_integer(b: Builder, word: Value, start: Dim, unsigned: bool) -> Value:
     return b.arith("shrui" if unsigned else "shrsi", top, above)
 
 
-def _as_biased(b: Builder, word: Value, start: Dim, unsigned: bool) -> tuple[Value, Value]:
-    """Two floats whose difference is the field. Only the first depends on the word."""
+def _as_field(b: Builder, word: Value, start: Dim, unsigned: bool) -> Field:
     shift = b.convert(b.dim(start), I32)
-    exponent = b.convert(b.dim((_UNIT_EXPONENT - start) * 2**_MANTISSA), I32)
-    mask = b.arith("ori", exponent, b.arith("shli", 15, shift))
-    marked = b.arith("xori", word, _ALL_EXPONENTS | (0 if unsigned else _SIGNS))
+    exponent = b.convert(b.dim((_UNIT_EXPONENT - start) * 2**MANTISSA), I32)
     bias = exponent if unsigned else b.arith("ori", exponent, b.arith("shli", 8, shift))
-    return b.cast("bitcast", b.arith("andi", marked, mask), F32), b.cast("bitcast", bias, F32)
+    return Field(
+        b.arith("xori", word, ALL_EXPONENTS | (0 if unsigned else _SIGNS)),
+        b.arith("ori", exponent, b.arith("shli", 15, shift)),
+        b.cast("bitcast", bias, F32),
+    )
+
+
+def find_field(number: Value) -> Field | None:
+    """The parts of what `pack_nibbles` has emitted, if `number` is that."""
+    match number.op:
+        case Arith(name="subf", operands=(Value(Cast(name="bitcast", operands=(bits,))), offset)):
+            pass
+        case _:
+            return None
+    match bits.op:
+        case Arith(name="andi", operands=(word, mask)) if _is_marked(word) and _is_mask(mask):
+            return Field(word, mask, offset)
+    return None
+
+
+def _is_marked(word: Value) -> bool:
+    match word.op:
+        case Arith(
+            name="xori", operands=(Value(Cast(name="extui") as cast), Value(Constant() as c))
+        ):
+            narrow = cast.operands[0].element.bits <= I16.bits
+            return narrow and int(c.value) & ~_SIGNS == ALL_EXPONENTS
+    return False
+
+
+def _is_mask(mask: Value) -> bool:
+    match mask.op:
+        case Arith(name="ori", operands=(Value(Cast(operands=(Value(DimValue(dim=bits)),))), _)):
+            return dims.at_most((_UNIT_EXPONENT - I16.bits) << MANTISSA, bits)
+    return False
 
 
 def _is_whole(op: Op | None) -> bool:
