@@ -22,6 +22,7 @@ _SHAKEN = {
     "workgroups": 0.2,
     "joins": 0.3,
     "schedules": 0.3,
+    "arena": 0.4,
 }
 _LARGEST = (1, 2, 3, 5, 9, 17, 33, 128, 5000)
 

@@ -1,8 +1,10 @@
 """Compiles a case, runs it, and compares its results with the interpreter's."""
 
 import random
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 
@@ -12,8 +14,10 @@ from tests.support.programs import assert_close
 from tests.support.schedules import random_decisions
 from tilewright import mlir, pipeline, targets
 from tilewright.api.build import Build
+from tilewright.codegen import arena
 from tilewright.ir.interpreter import interpret
 from tilewright.ir.kernel import Kernel
+from tilewright.ir.memory import Alloc
 from tilewright.ir.rewrite import rewrite
 from tilewright.ir.tensor import TopK
 from tilewright.ir.verifier import verify
@@ -87,8 +91,14 @@ def _compile(case, module, observe):
     if "workgroups" in case.shaken:
         module = rewrite(module, partial(_with_random_workgroups, rng))
     compiled = Build(module, options, observe)
-    verify(compiled.lowered)
+    with patch.object(arena, "_split_stages", _apart) if "arena" in case.shaken else nullcontext():
+        verify(compiled.lowered)
     return Model(compiled.artifact(), case.threads)
+
+
+def _apart(block):
+    """A reservation for each buffer, which so has guard pages of its own."""
+    return [[op] for op in block.ops if isinstance(op, Alloc) and op.space == "arena"]
 
 
 def _target(case):
