@@ -195,6 +195,12 @@ def test_a_warm_function_is_still_traced_by_transformations(runs_from_python):
     assert list(inspect.signature(function).parameters) == ["x"]
 
 
+def test_disable_jit_runs_the_python_function():
+    function = jit(lambda x: x if x > 0 else -x)
+    with jax.disable_jit():
+        assert function(jnp.asarray(-2)) == 2
+
+
 def test_threads_share_a_brief_function(runs_from_python):
     function, x = jit(lambda x: (jnp.tanh(x @ x) @ x).sum(0)), normal(96, 96) / 9
     inputs = [jnp.asarray(x * i) for i in range(8)] * 25

@@ -54,7 +54,7 @@ class _Program:
 def _handler() -> Library:
     text = Path(__file__).with_name("handler.ll").read_text()
     library = load_object(compile_quickly(text), ["handler"])
-    capsule = jax.ffi.pycapsule(ctypes.c_void_p(library["handler"]))
+    capsule = jax.ffi.pycapsule(ctypes.c_void_p(library["handler"]))  # type: ignore[no-untyped-call]
     jax.ffi.register_ffi_target(_NAME, capsule, platform="cpu")
     return library
 

@@ -17,6 +17,7 @@ from tilewright.jax.executable import Executable
 from tilewright.jax.internals import Answer, ArrayImpl, at_top_level, jit_disabled, settings
 
 _COMPILER_OPTIONS = ("threads", "fast_math", "precision", "cache")
+_UNSEEN: Any = object()
 
 
 def _type_of(leaf: Any) -> object:
@@ -56,11 +57,11 @@ class Jitted:
         try:
             structure, leaves = self._parse(args, kwargs)
             key = (structure, settings(), *map(_type_of, leaves))
-            executable = self._executables[key]
-        except KeyError:
-            executable = self._compile(key, args, kwargs)
+            executable = self._executables.get(key, _UNSEEN)
         except (TypeError, ValueError):
             executable = None  # JAX explains what is wrong with the arguments.
+        if executable is _UNSEEN:
+            executable = self._compile(key, args, kwargs)
         if executable is None:
             return self._jitted(*args, **kwargs), None
         return executable.answer(leaves)

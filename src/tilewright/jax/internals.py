@@ -39,7 +39,7 @@ def dispatcher(jitted: Any, miss: Callable[..., Answer]) -> Any:
     info, make = jitted._jit_info, _jax.pjit
     return make(
         "tilewright.jax.jit",
-        None,
+        jitted,
         miss,
         info.static_argnums,
         info.static_argnames,

@@ -71,6 +71,10 @@ CASES = {
         np.array([-0.0, 0.0, -np.nan, np.nan, 1, -0.0], "f4"),
     ),
     "running logsumexp": (lambda x: (lax.cumlogsumexp(x, 1), lax.cumlogsumexp(x, 0, True)), X),
+    "cropped away": (
+        lambda x: lax.reduce_window(x, 0.0, lax.add, (2, 2), (1, 1), ((-3, -3), (3, 0))),
+        X,
+    ),
     "long concatenation": (lambda x: jnp.concatenate([x + i for i in range(40)], 1), X),
     "convolution": (convolve(), IMAGE, normal(3, 2, 4, 5)),
     "strided": (convolve(window_strides=(2, 3), rhs_dilation=(2, 1)), IMAGE, normal(3, 2, 4, 5)),

@@ -7,14 +7,13 @@ a small convolution of the input as it is.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import groupby
 
 from tilewright.frontends.library import contractions, movement
 from tilewright.frontends.library.sizes import require_equal
 from tilewright.frontends.library.tensor import Tensor
 from tilewright.frontends.library.windows import Window
-from tilewright.frontends.stablehlo.rules.windows import windows_of
+from tilewright.frontends.stablehlo.rules.windows import surrounded, windows_of
 from tilewright.frontends.stablehlo.scope import Rules, Site
 from tilewright.ir import dims
 from tilewright.ir.dims import Dim
@@ -83,12 +82,12 @@ def _convolution(site: Site) -> Tensor:
         counts.append(dims.maximum(w.count(dilated), 0))
         if sweeps := _phased(w, factor, counts[-1]):
             low[axis] = -sweeps[0].start
-            high[axis] = reduce(dims.maximum, (sweep.stop - length for sweep in sweeps), 0)
+            high[axis] = dims.maximum(0, *(sweep.stop - length for sweep in sweeps))
             choices.append([replace(s, start=s.start + low[axis]) for s in sweeps])
         else:
             spacing[axis], low[axis], high[axis] = factor, w.low, w.high
             choices.append([Sweep(counts[-1], w.size, 0, w.stride, w.dilation)])
-    x = movement.pad(movement.dilate(x, spacing), low, high)
+    x = surrounded(movement.dilate(x, spacing), low, high, 0)
     result = _woven(site, x, kernel, choices)
     for axis, count in zip(numbers["output_spatial_dimensions"], counts, strict=True):
         result = movement.narrow(result, axis, 0, count)

@@ -1,6 +1,6 @@
 """`reduce_window`, and `select_and_scatter`, which is its gradient."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,15 +31,16 @@ def windows_of(site: Site, sizes: Sequence[Dim], padding: Any, dilations: str) -
     return list(map(Window, sizes, strides, gaps, amounts[::2], amounts[1::2]))
 
 
-def padded(
-    x: Tensor, windows: Mapping[int, Window], dilations: Sequence[int] | None, filler: Operand
-) -> tuple[Tensor, list[Dim]]:
-    """`x` dilated and padded on the given axes, and the number of windows on each."""
-    factors = dict(zip(windows, dilations or (), strict=False))
-    x = movement.dilate(x, [factors.get(axis, 1) for axis in range(x.rank)], filler)
-    counts = [dims.maximum(w.count(x.shape[axis]), 0) for axis, w in windows.items()]
-    every = [windows.get(axis, Window(1)) for axis in range(x.rank)]
-    return movement.pad(x, [w.low for w in every], [w.high for w in every], filler), counts
+def surrounded(x: Tensor, low: Sequence[Dim], high: Sequence[Dim], filler: Operand) -> Tensor:
+    """Negative padding may remove more than there is, which leaves no window."""
+    high = [dims.maximum(b, -a - n) for a, b, n in zip(low, high, x.shape, strict=True)]
+    return movement.pad(x, low, high, filler)
+
+
+def _padded(x: Tensor, windows: Sequence[Window], filler: Operand) -> tuple[Tensor, list[Dim]]:
+    """`x` with its padding, and the number of windows on each axis."""
+    counts = [dims.maximum(w.count(n), 0) for w, n in zip(windows, x.shape, strict=True)]
+    return surrounded(x, [w.low for w in windows], [w.high for w in windows], filler), counts
 
 
 def _taps(windows: Sequence[Window]) -> tuple[list[Dim], Map]:
@@ -83,7 +84,7 @@ def _reduce_windows(
         return [scanned]
     taps, indices = _taps(windows)
     sources = [
-        padded(conform(y, x.shape), dict(enumerate(windows)), dilations, init)
+        _padded(movement.dilate(conform(y, x.shape), dilations, init), windows, init)
         for y, init in zip(site.tensors, inits, strict=False)
     ]
     inputs = [(source, indices) for source, _ in sources]
@@ -156,7 +157,7 @@ def _number(digits: Sequence[Dim], radices: Sequence[Dim]) -> Dim:
 
 def _select(site: Site, x: Tensor, windows: Sequence[Window], radices: Sequence[Dim]) -> Tensor:
     """The number of the tap that each window chooses, or -1 if it lies wholly in the padding."""
-    source, counts = padded(x, dict(enumerate(windows)), None, 0)
+    source, counts = _padded(x, windows, 0)
     sizes, indices = _taps(windows)
     taps = [indices[axis] - LOOPS[axis] * w.stride for axis, w in enumerate(windows)]
     prefers = Body.of(site)
