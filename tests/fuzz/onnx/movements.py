@@ -111,11 +111,12 @@ def slice_(d):
     axes = d.axes(x, 1)
 
     def bounds():
-        numbers = [d.rng.choice(_FAR) if d.chance(0.3) else d.rng.randint(-6, 6) for _ in axes]
-        return _vector(d, x, numbers)
+        return [d.rng.choice(_FAR) if d.chance(0.3) else d.rng.randint(-6, 6) for _ in axes]
 
-    starts, ends = bounds(), bounds()
     steps = [d.one_of(1, 1, 2, 3, -1, -1, -2, 1000) for _ in axes]
+    # Going backwards, ONNX Runtime takes the largest integer for the smallest.
+    ends = [end if step > 0 else min(end, 1000) for end, step in zip(bounds(), steps, strict=True)]
+    starts, ends = _vector(d, x, bounds()), _vector(d, x, ends)
     axes = d.one_of(None, *[signed(d, axes, x.rank)] * 3)
     return d.op("Slice", x, starts=starts, ends=ends, axes=axes, steps=d.maybe(steps))
 
