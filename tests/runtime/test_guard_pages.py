@@ -6,8 +6,7 @@ import pytest
 
 import tilewright
 from tests.support.encoder import encoder
-from tests.support.guarded import guarded
-from tests.support.guards import run_guarded
+from tests.support.guards import guarded, run_guarded
 from tests.support.native import RUNNABLE
 from tests.support.onnx_models import floats, integers, oracle, parse
 from tests.support.programs import assert_close, build_module, random_inputs, tensor

@@ -87,7 +87,7 @@ def test_any_other_is_refused(value, dtype, message):
 def test_dlpack_tensors_are_read():
     torch = pytest.importorskip("torch")
     x = torch.arange(6.0).reshape(2, 3)
-    for tensor in (x.T, x.T.bfloat16(), x.T.clone().requires_grad_()):
+    for tensor in (x.T, x.T.bfloat16(), x.T.clone().requires_grad_(), (x.T * -1j).conj().imag):
         np.testing.assert_array_equal(convert(tensor, np.float32), ramp(2, 3).T)
     with pytest.raises(InputError, match="cannot read a Tensor"):
         convert(x.to("meta"), np.float32)

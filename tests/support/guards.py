@@ -28,18 +28,22 @@ class GuardedBlock(memory.Block):
         self.slack[:] = 0xA5
 
 
+def guarded(array, at_end=True):
+    """A copy of `array` that ends where such a page starts, or starts where one ends."""
+    copy = GuardedBlock(array.nbytes, at_end, array.itemsize).array(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def run_guarded(model, inputs, monkeypatch):
     """Run with the inputs, the outputs and the arena against guard pages, on either side."""
     for at_end in (False, True):
-        blocks, arrays = [], []
+        blocks, arrays = [], [guarded(x, at_end) for x in inputs]
 
         def allocate(size, at_end=at_end, blocks=blocks):
             blocks.append(GuardedBlock(size, at_end))
             return blocks[-1]
 
-        for x in inputs:
-            arrays.append(GuardedBlock(x.nbytes, at_end, x.itemsize).array(x.shape, x.dtype))
-            arrays[-1][...] = x
         with monkeypatch.context() as patch:
             patch.setattr(memory, "growing_block", allocate)
             # Setting the count drops the memory of earlier calls.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.guarded import guarded
+from tests.support.guards import guarded
 from tests.support.programs import assert_close, build_module, ops_of, random_inputs
 from tilewright.api.build import Build
 from tilewright.frontends.library.tensor import Tensor

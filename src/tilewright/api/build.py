@@ -15,7 +15,7 @@ from tilewright.api.request import Request
 from tilewright.codegen.driver.entry import parameters_of
 from tilewright.codegen.driver.outline import kernels_of
 from tilewright.codegen.driver.records import SCRATCH_COUNT
-from tilewright.codegen.link import compile_object, required_features
+from tilewright.codegen.link import compile_object
 from tilewright.codegen.llvm import emit_llvm
 from tilewright.errors import InputError
 from tilewright.ir import dims
@@ -111,7 +111,7 @@ class Build:
     def _resume(self) -> Artifact:
         (op,) = parameters_of(self.module[SNAPSHOT]).values()
         rest = decode(_contents(op).tobytes(), "the module's saved signature")
-        if rest.features != required_features(self.options.target):
+        if rest.features != tuple(sorted(self.options.target.features)):
             raise InputError(
                 f"the module's loops are for another CPU: its target was {rest.target}"
             )
@@ -129,7 +129,7 @@ class Build:
         return Artifact(
             target=target.name,
             machine=target.triple.split("-")[0],
-            features=required_features(target),
+            features=tuple(sorted(target.features)),
             inputs=_specs(main.inputs, main.body.arguments),
             outputs=_specs(main.outputs, main.body.results),
             scratch=int(self.lowered.metadata[SCRATCH_COUNT]),

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from llvmlite import binding
 
 from tilewright.runtime.backend import LLVM_LOCK
-from tilewright.runtime.cpu import FEATURES
 from tilewright.targets import Target
 
 
@@ -46,7 +45,7 @@ def _prepare(text: str, target: Target) -> tuple[binding.TargetMachine, binding.
     # A named CPU would bring instructions of its own, which a hypervisor may have turned off.
     machine = binding.Target.from_triple(target.triple).create_target_machine(
         cpu="x86-64" if is_x86(target) else "generic",
-        features=",".join(f"+{feature}" for feature in required_features(target)),
+        features=",".join(f"+{feature}" for feature in sorted(target.features)),
         opt=2,
         reloc="pic",
         codemodel="small",
@@ -57,11 +56,6 @@ def _prepare(text: str, target: Target) -> tuple[binding.TargetMachine, binding.
     module.data_layout = str(machine.target_data)
     module.verify()
     return machine, module
-
-
-def required_features(target: Target) -> tuple[str, ...]:
-    """What LLVM may use: the target's instructions, as far as a loader can check for them."""
-    return tuple(sorted(target.features & FEATURES))
 
 
 def is_x86(target: Target) -> bool:

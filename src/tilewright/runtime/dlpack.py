@@ -34,6 +34,9 @@ class _AsIntegers:
 def from_dlpack(tensor: Any) -> Array:
     if getattr(tensor, "requires_grad", False):
         tensor = tensor.detach()
+    # PyTorch negates some views lazily, and exports them without the sign.
+    if hasattr(tensor, "resolve_neg"):
+        tensor = tensor.resolve_neg()
     try:
         return np.from_dlpack(tensor)
     except (RuntimeError, BufferError):

@@ -36,7 +36,7 @@ class _Section(NamedTuple):
     kind: int
     flags: int
     offset: int
-    size: int  # type: ignore[assignment]
+    size: int
     link: int
     target: int
     alignment: int
