@@ -127,3 +127,7 @@ def chain_of_calls(depth, repeats):
 def test_a_program_past_the_limits_is_refused(text, words):
     with pytest.raises((ParseError, UnsupportedError), match=words):
         imported(text)
+
+
+def test_a_line_of_open_strings_is_read_once():
+    assert not is_stablehlo(b"// hlo.\n" + b'"\\' * 10**6)

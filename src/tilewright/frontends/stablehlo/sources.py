@@ -13,7 +13,8 @@ SIGNATURE = "tilewright.signature"
 """The module attribute that holds what only the JAX object knew: a list of `Argument`s."""
 
 _BYTECODE = b"ML\xefR"
-_COMMENT_OR_STRING = rb'//[^\n]*|"(?:[^"\\\n]++|\\.)*+"'
+_COMMENT_OR_STRING = rb'//[^\n]*|"(?:[^"\\\n]++|\\.)*+"?'
+"""A string need not be closed, or each quote in an open one would start the search again."""
 _TOKENS = re.compile(rb'"?\b((?:stablehlo|chlo|mhlo|vhlo)\.\w)|' + _COMMENT_OR_STRING)
 _BRACKETS = {**dict.fromkeys(b"([{<", 1), **dict.fromkeys(b")]}>", -1)}
 
