@@ -5,8 +5,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from tests.support.guarded import guarded
-from tests.support.guards import GuardedBlock
+from tests.support.guards import GuardedBlock, guarded
 from tilewright import targets
 from tilewright.runtime import memory
 
