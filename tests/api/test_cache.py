@@ -189,3 +189,13 @@ def test_clearing_spares_other_files_and_models_in_use(path, folder):
         tilewright.load(folder / "mine.twm"),
     ):
         assert survivor(X).max() == 1
+
+
+def test_an_edit_anywhere_in_the_package_makes_another_compiler(tmp_path, monkeypatch):
+    monkeypatch.setattr(tilewright, "__file__", str(tmp_path / "__init__.py"))
+    (tmp_path / "a/b").mkdir(parents=True)
+    digests = set()
+    for name, last in (("a/b/c.py", "0"), ("a/b/c.py", "1"), ("a/d.ll", "0"), ("a/d.ll", "0")):
+        (tmp_path / name).write_text(" " * 200_000 + last)
+        digests.add(request._package_digest.__wrapped__())
+    assert len(digests) == 3

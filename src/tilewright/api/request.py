@@ -106,13 +106,17 @@ def compiler_identity() -> str:
 @cache
 def _package_digest() -> str:
     """Changes with any edit to the package, since a checkout's version does not."""
-    digest = xxhash.xxh3_128()
-    for folder, subfolders, names in os.walk(os.path.dirname(tilewright.__file__)):
-        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-        for name in sorted(names):
+    digest, chunk = xxhash.xxh3_128(), memoryview(bytearray(1 << 16))
+    folders = [os.path.dirname(tilewright.__file__)]
+    # Every start waits for this, and `os.walk` and file objects would double its time.
+    for folder in folders:
+        for name in sorted(os.listdir(folder)):
             if name.endswith((".py", ".ll")):
-                # Every start waits for this, and file objects would double its time.
-                descriptor = os.open(f"{folder}/{name}", os.O_RDONLY)
-                digest.update(os.read(descriptor, os.fstat(descriptor).st_size))
+                descriptor, count = os.open(f"{folder}/{name}", os.O_RDONLY), len(chunk)
+                while count == len(chunk):
+                    count = os.readv(descriptor, [chunk])
+                    digest.update(chunk[:count])
                 os.close(descriptor)
+            elif name != "__pycache__" and os.path.isdir(path := f"{folder}/{name}"):
+                folders.append(path)
     return digest.hexdigest()

@@ -9,8 +9,9 @@ import os
 import re
 import stat
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from tilewright.errors import ArtifactError, InputError
 from tilewright.runtime.artifact import MAGIC, Artifact, read_artifact, write_artifact
@@ -22,11 +23,10 @@ ABANDONED_SECONDS = 3600
 
 _KEY = "cache:key"
 """An entry's metadata holds its key, in case the file is renamed."""
-_OURS = re.compile(rf"tilewright-[0-9a-f]{{32}}\.twm(\.[0-9a-f]{{16}}{re.escape(PARTIAL_SUFFIX)})?")
+_OURS = rf"tilewright-[0-9a-f]{{32}}\.twm(\.[0-9a-f]{{16}}{re.escape(PARTIAL_SUFFIX)})?"
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     path: Path
     size: int
     used: float
@@ -36,8 +36,7 @@ class Entry:
         return self.path.suffix == PARTIAL_SUFFIX
 
 
-@dataclass(frozen=True, slots=True)
-class Cache:
+class Cache(NamedTuple):
     folder: Path
     limit: int = DEFAULT_LIMIT
     """In bytes. The entries that were used longest ago make way for a new one."""
@@ -81,7 +80,7 @@ class Cache:
         """The files that the cache wrote, from the least recently used. Others are not listed."""
         found = []
         with contextlib.suppress(OSError):
-            for name in filter(_OURS.fullmatch, os.listdir(self.folder)):
+            for name in filter(re.compile(_OURS).fullmatch, os.listdir(self.folder)):
                 with contextlib.suppress(OSError):
                     path = self.folder / name
                     if _is_private(status := path.lstat()) and _may_be_artifact(path):

@@ -3,22 +3,20 @@
 import ctypes
 import struct
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from tilewright.errors import ArtifactError, RunError
 from tilewright.runtime import elf
 from tilewright.runtime.memory import Block
 
 
-@dataclass(frozen=True)
 class Library:
     """Loaded code, which is unloaded when this object is dropped."""
 
-    block: Block
-    exports: dict[str, int]
+    def __init__(self, block: Block, exports: dict[str, int]) -> None:
+        self._block, self._exports = block, exports
 
     def __getitem__(self, name: str) -> int:
-        return self.exports[name]
+        return self._exports[name]
 
 
 def load_object(code: bytes, exports: Iterable[str]) -> Library:
