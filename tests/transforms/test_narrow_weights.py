@@ -15,6 +15,7 @@ from tests.support.programs import (
     random_inputs,
     tensor,
 )
+from tilewright.codegen.stages import find_nests
 from tilewright.ir import dims
 from tilewright.ir.dims import Symbol
 from tilewright.ir.interpreter import interpret
@@ -52,6 +53,11 @@ def transposed_blocks(b, x):
     return einsum(b, "mk,nk->mn", x, weights)
 
 
+def heads(b, spec, x, shape):
+    """A projection of attention, with its weights split into heads along one axis."""
+    return einsum(b, spec, x, b.reshape(widened(b, (192, 6, 32), I4, (0, 1)), shape))
+
+
 ROWS = tensor(Symbol("m"), 128)
 PROGRAMS = {
     "f16": (ROWS, 16, lambda b, x: matmul(b, x, widened(b, (128, 192), F16))),
@@ -65,6 +71,12 @@ PROGRAMS = {
     "i4 in blocks": (ROWS, 4, blocked),
     "i4 for one row": (tensor(1, 128), 4, lambda b, x: blocked(b, x, 256)),
     "transposed u4": (ROWS, 4, transposed_blocks),
+    "into heads": (tensor(1, 192), 4, lambda b, x: heads(b, "mk,hdk->mhd", x, (3, 64, 192))),
+    "heads across blocks": (
+        tensor(Symbol("m"), 4, 48),
+        4,
+        lambda b, x: heads(b, "mhd,nhd->mn", x, (192, 4, 48)),
+    ),
     "plain i4": (ROWS, 4, lambda b, x: matmul(b, x, widened(b, (128, 192), I4))),
     "convolution": (
         tensor(1, 32, 9, 9),
@@ -123,6 +135,15 @@ def test_every_field_widens_exactly(unsigned, zero):
 def test_panels_are_widened_once_for_many_rows(rows, staged):
     kernels = scheduled_kernels(build_module([tensor(rows, 128)], blocked), TARGETS["x86-64-v4"])
     assert max(stage.staged for kernel in kernels for stage in kernel.schedule.stages) == staged
+
+
+@pytest.mark.parametrize("name", ["into heads", "heads across blocks"])
+def test_the_lanes_run_along_weights_that_are_split_into_heads(name):
+    type_, _, main = PROGRAMS[name]
+    (kernel,) = scheduled_kernels(build_module([type_], main), TARGETS["x86-64-v4"])
+    plan = kernel.schedule.stages[0]
+    assert find_nests(kernel).stages[0].axes[plan.vector].extent in (64, 192)
+    assert plan.unroll[plan.vector] == 4
 
 
 def test_a_deep_product_is_widened_a_pass_at_a_time():

@@ -9,11 +9,11 @@ nothing in the inner loop, because it goes into the exponent that `nibbles` mask
 
 from dataclasses import replace
 
+from tilewright.codegen.staging import varying_values
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
-from tilewright.ir.clone import clone, used_symbols
+from tilewright.ir.clone import clone
 from tilewright.ir.core import Module, Op, Value
-from tilewright.ir.dims import Symbol
 from tilewright.ir.nest import Reduce
 from tilewright.ir.rewrite import Rewrite, prune, rewrite
 from tilewright.ir.scalar import Arith
@@ -31,7 +31,7 @@ def factor_block_scales(module: Module) -> Module:
             return None
         x, field, scale = found
         last = op.loops[-1]
-        varying = _varying(op, last.index)
+        varying = varying_values(op.body, {last.index})
         if not varying.isdisjoint((scale, field.mask, field.offset)):
             return None
         if last.lanes > 1 or not dims.at_most(SHORTEST_BLOCK, last.extent):
@@ -60,18 +60,10 @@ def _scaled_field(op: Reduce) -> tuple[Value, Field, Value] | None:
     return None
 
 
-def _varying(op: Reduce, index: Symbol) -> set[Value]:
-    varying = set(op.body.arguments)
-    for inner in op.body.ops:
-        if index in used_symbols(inner) or not varying.isdisjoint(inner.operands):
-            varying.update(inner.results)
-    return varying
-
-
 def _add_block(b: Builder, op: Reduce, total: Value, x: Value, field: Field, scale: Value) -> Value:
     """`total` and the sum over the innermost loop of `op`."""
     last, step = op.loops[-1], Builder(op.origin)
-    varying = _varying(op, last.index)
+    varying = varying_values(op.body, {last.index})
     values: dict[Value, Value] = {}
     for inner in op.body.ops:
         into = step if inner.has_effects or not varying.isdisjoint(inner.results) else b

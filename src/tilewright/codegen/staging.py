@@ -12,7 +12,7 @@ from dataclasses import replace
 from tilewright.codegen.stages import linearize
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
-from tilewright.ir.clone import clone, used_symbols, used_values
+from tilewright.ir.clone import clone, used_symbols
 from tilewright.ir.core import Block, Value
 from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.memory import Alloc, Load, Store
@@ -63,10 +63,16 @@ def _shared_values(body: Block, rows: set[Symbol]) -> list[Value]:
     """The last results of arithmetic that are the same for every row."""
     if any(op.regions or isinstance(op, Bind) for op in body.ops):
         return []
-    varying, wanted = set(body.arguments), list(body.results)
-    for op in body.ops:
-        if not (rows.isdisjoint(used_symbols(op)) and varying.isdisjoint(op.operands)):
-            varying.update(op.results)
-            wanted += used_values(op)
+    varying = varying_values(body, rows)
+    wanted = [v for op in body.ops if not varying.isdisjoint(op.results) for v in op.operands]
     computed = {op.result for op in body.ops if isinstance(op, Arith | Cast)} - varying
     return [v for v in dict.fromkeys(wanted) if v in computed and v.element not in (I1, INDEX)]
+
+
+def varying_values(body: Block, indices: set[Symbol]) -> set[Value]:
+    """The values of a reduction's body that depend on its accumulators, or on these loops."""
+    varying = set(body.arguments)
+    for op in body.ops:
+        if not (indices.isdisjoint(used_symbols(op)) and varying.isdisjoint(op.operands)):
+            varying.update(op.results)
+    return varying

@@ -82,15 +82,19 @@ def _tile_product(choice: Choice, period: int, spare: int, target: Target) -> No
     if spare > 2 and 2 * height * width > chains:
         # LLVM interleaves unrolled steps, whose temporaries would then spill.
         choice.unroll[last] = 1
-    if choice.stage.combiner is not None and 2 * height * width <= chains:
-        choice.parts = min(chains // (height * width), choice.unroll[last])
+    regroups = choice.stage.combiner is not None and 2 * height * width <= chains
+    choice.parts = min(chains // (height * width), choice.unroll[last]) if regroups else 1
 
 
 def _widen_once(choice: Choice, rows: Sequence[Axis], period: int, target: Target) -> None:
     """Narrow panels are widened in registers for one tile of rows, and into scratch for more."""
     columns, last = choice.vector, choice.reductions[-1]
     assert columns is not None
-    height = dims.product(axis.extent for axis in rows)
+    height, vectors = dims.product(axis.extent for axis in rows), choice.steps(columns)
+    if period == choice.lanes and isinstance(vectors, int) and 1 < vectors <= 4:
+        # The offsets in a lone panel of 4-bit fields show only the width of its words.
+        period *= vectors
+        _tile_product(choice, period, spare_registers(choice.stage.op, target), target)
     if choice.rows is not None and not dims.at_most(height, choice.unroll[choice.rows]):
         _tile_product(choice, period, 1, target)
         choice.staged = 1 if isinstance(height, int) else choice.unroll[choice.rows]

@@ -13,6 +13,7 @@ from tilewright.codegen.stages import dot_width
 from tilewright.cost.registers import register_tile
 from tilewright.ir import dims
 from tilewright.ir.core import Module, Value
+from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS, Map, loop_of, loops_in
 from tilewright.ir.scalar import Constant
 from tilewright.ir.tensor import Generic, Layout, Parameter
@@ -132,26 +133,22 @@ class LayoutPolicy:
         vectors = dims.ceildiv(op.extents[column], lanes)
         _, width = register_tile(height, vectors, self.target, spare_registers(op, self.target))
         width = max((allowed for allowed in self.widths if allowed <= width), default=width)
-        if not is_weight(value):
-            contiguous = axes[0] == len(indices) - 1 and dot_width(op) == 1
-            depth = dims.product(op.extents[k] for k in op.reductions)
-            small = dims.at_most(
-                depth * value.shape[-1] * value.element.bytes, self.target.l2 // 16
-            )
-            dense = estimate(vectors) <= width and loops_in(*indices[-2:-1]) <= op.reductions
-            far = dims.at_most(
-                FAR * self.target.l2 + 1, depth * op.extents[column] * value.element.bytes
-            )
-            if (
-                contiguous
-                and far
-                and len(op.reductions) == 1
-                and dims.at_most(height, STREAMED_ROWS)
-            ):
-                return None
-            if estimate(height) < (32 if contiguous else 12) or (contiguous and (small or dense)):
-                return None
-        return Layout((axes[0],), (width * lanes,), outer.order)
+        if is_weight(value) or self._pays_to_pack(op, side, column, height, width):
+            return Layout((axes[0],), (width * lanes,), outer.order)
+        return None
+
+    def _pays_to_pack(self, op: Generic, side: int, column: int, height: Dim, width: int) -> bool:
+        """Whether to pack an operand on every call, for `height` rows and tiles `width` wide."""
+        value, indices, l2 = op.inputs[side], op.maps[side] or (), self.target.l2
+        if loop_of(indices[-1]) != column or dot_width(op) > 1:
+            return estimate(height) >= 12
+        depth = dims.product(op.extents[k] for k in op.reductions)
+        small = dims.at_most(depth * value.shape[-1] * value.element.bytes, l2 // 16)
+        vectors = dims.ceildiv(op.extents[column], self.target.lanes(op.result.element))
+        dense = estimate(vectors) <= width and loops_in(*indices[-2:-1]) <= op.reductions
+        far = dims.at_most(FAR * l2 + 1, depth * op.extents[column] * value.element.bytes)
+        streamed = far and len(op.reductions) == 1 and dims.at_most(height, STREAMED_ROWS)
+        return estimate(height) >= 32 and not (small or dense or streamed)
 
 
 def _interleave(

@@ -8,8 +8,17 @@ from tilewright.ir import dims
 from tilewright.ir.builder import Builder, build_block
 from tilewright.ir.clone import inline, inline_body
 from tilewright.ir.core import Module, Op, Value
-from tilewright.ir.dims import Dim
-from tilewright.ir.maps import as_projection, compose, invert, loop_of
+from tilewright.ir.dims import Dim, Symbol
+from tilewright.ir.maps import (
+    LOOPS,
+    Map,
+    as_projection,
+    compose,
+    invert,
+    loop_of,
+    loops_in,
+    projection,
+)
 from tilewright.ir.rewrite import Rewrite, prune, rewrite
 from tilewright.ir.scalar import Constant
 from tilewright.ir.tensor import Empty, Fill, Generic, Parameter, Reshape, Slice
@@ -22,7 +31,7 @@ from tilewright.transforms.layout.packed_generic import packed_generic
 from tilewright.transforms.layout.packing import pack, tiles_of, unpack
 from tilewright.transforms.loop_splitting import add_splits, common_factors, split_loops
 from tilewright.transforms.nibbles import pack_nibbles
-from tilewright.transforms.work import volume
+from tilewright.transforms.work import estimate, volume
 
 LONGEST_CHAIN = 8
 
@@ -61,19 +70,17 @@ def absorb_narrow_weights(module: Module, control: Control) -> Module:
         if len(sides) != 1 or has_fixed_loops(op):
             return None
         absorbed = _absorb(b, op, lambda value: value in widened)
-        if absorbed is None:
-            return None
         return [b.reshape(_store(b, absorbed, sides[0], control), op.result.shape)]
 
     return rewrite(module, rule)
 
 
 def _widens(op: Op) -> bool:
-    return isinstance(op, Generic) and any(
-        value.element.bits < op.results[0].element.bits and value.tensor.size == volume(op.extents)
-        for value in op.inputs
-        if value.shape
-    )
+    """Whether the inputs that are as large as the result take fewer bits, all together."""
+    if not isinstance(op, Generic):
+        return False
+    large = (v for v in op.inputs if v.shape and v.tensor.size == volume(op.extents))
+    return 0 < sum(value.element.bits for value in large) < op.results[0].element.bits
 
 
 def _can_inline(op: Op) -> bool:
@@ -87,16 +94,14 @@ def _can_inline(op: Op) -> bool:
     )
 
 
-def _absorb(b: Builder, op: Generic, is_widened: Callable[[Value], bool]) -> Generic | None:
+def _absorb(b: Builder, op: Generic, is_widened: Callable[[Value], bool]) -> Generic:
     """`op`, with the whole chain in its body. The weights' inputs take the place of the weights."""
     while positions := [at for at, value in enumerate(op.inputs) if is_widened(value)]:
         source = op.inputs[positions[0]].op
         if isinstance(source, Generic):
             op = _inline(op, positions[0], source)
-        elif (through := _through_reshape(b, op, positions[0])) is not None:
-            op = through
         else:
-            return None
+            op = _through_reshape(b, op, positions[0])
     return op
 
 
@@ -121,31 +126,52 @@ def _inline(op: Generic, position: int, producer: Generic) -> Generic:
     )
 
 
-def _through_reshape(b: Builder, op: Generic, position: int) -> Generic | None:
-    """`op`, reading the source of a reshape. Its loops are split where the reshape merges axes."""
+def _through_reshape(b: Builder, op: Generic, position: int) -> Generic:
+    """`op`, reading the source of a reshape. If it can, it splits its loops to avoid divisions."""
     reshape = op.inputs[position].op
     assert isinstance(reshape, Reshape)
     source = reshape.operands[0]
-    factors = common_factors(source.shape, reshape.result.shape)
-    if factors is None:
-        return None
-    splits: dict[int, Sequence[Dim]] = {}
-    add_splits(splits, op, position, factors[1])
-    if len(splits) != sum(len(parts) > 1 for parts in factors[1]):
-        return None
-    (result,) = split_loops(b, op, splits)
-    split = result.op.operands[0].op if isinstance(result.op, Reshape) else result.op
-    assert isinstance(split, Generic)
-    axes = zip(split.maps[position] or (), split.inputs[position].shape, strict=True)
-    parts = iter(index for index, size in axes if size != 1)
-    indices = tuple(
-        dims.total(next(parts) * dims.product(sizes[at:]) for at in range(1, len(sizes) + 1))
-        for sizes in factors[0]
-    )
+    if factors := common_factors(source.shape, reshape.result.shape):
+        splits: dict[int, Sequence[Dim]] = {}
+        add_splits(splits, op, position, factors[1])
+        (result,) = split_loops(b, op, splits)
+        split = result.op.operands[0].op if isinstance(result.op, Reshape) else result.op
+        assert isinstance(split, Generic)
+        op = split
+    # With their ranges known, loops that are split to match leave no division.
+    ranged = [Symbol("i", 0, max(dims.bounds(extent)[1] - 1, 0)) for extent in op.extents]
+    (offset,), indices = compose((_offset(op, position),), ranged), []
+    for axis in range(len(source.shape)):
+        stride = dims.product(source.shape[axis + 1 :])
+        indices.append(offset // stride)
+        offset -= indices[-1] * stride
+    loops = dict(zip(ranged, LOOPS, strict=False))
+    return _reading(op, position, source, tuple(dims.substitute(i, loops) for i in indices))
+
+
+def _by_whole_loops(b: Builder, op: Generic, position: int) -> Generic:
+    """`op`, with an input reshaped to have an axis for each loop that reads it, if it can be."""
+    value, offset = op.inputs[position], _offset(op, position)
+    strides = {loop: dims.coefficient(offset, LOOPS[loop]) or 0 for loop in loops_in(offset)}
+    loops = sorted(strides, key=lambda loop: -estimate(strides[loop]))
+    shape = [op.extents[loop] for loop in loops]
+    if as_projection(op.maps[position] or ()) or dims.product(shape) != value.tensor.size:
+        return op
+    plain = _reading(op, position, b.reshape(value, shape), projection(loops))
+    return plain if _offset(plain, position) == offset else op
+
+
+def _offset(op: Generic, position: int) -> Dim:
+    shape = op.inputs[position].shape
+    indices = enumerate(op.maps[position] or (), 1)
+    return dims.total(index * dims.product(shape[axis:]) for axis, index in indices)
+
+
+def _reading(op: Generic, position: int, value: Value, indices: Map) -> Generic:
     return replace(
-        split,
-        operands=(*split.operands[:position], source, *split.operands[position + 1 :]),
-        maps=(*split.maps[:position], indices, *split.maps[position + 1 :]),
+        op,
+        operands=(*op.operands[:position], value, *op.operands[position + 1 :]),
+        maps=(*op.maps[:position], indices, *op.maps[position + 1 :]),
     )
 
 
@@ -153,6 +179,8 @@ def _store(b: Builder, op: Generic, side: int, control: Control) -> Value:
     """Emit `op`, with its weights in the layout that `control` gives the largest of them."""
     other = 0 if side else op.input_count - 1
     weights = [at for at in range(op.input_count) if at != other]
+    for at in weights:
+        op = _by_whole_loops(b, op, at)
     main = max(weights, key=lambda at: volume(op.inputs[at].shape))
     main_map = op.maps[main] or ()
     found = find_contraction(op)
