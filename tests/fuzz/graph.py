@@ -214,8 +214,12 @@ class Graph(Sketch):
             self.compare(run)
 
     def describe_inputs(self):
-        with np.printoptions(threshold=40):
-            return "\n".join(f"{x.name} {x.shape}: {x.arrays}" for x in self.inputs)
+        with np.printoptions(threshold=40, linewidth=400):
+            return "\n".join(
+                f"{x.name} {array.shape}: {array.ravel()}"
+                for x in self.inputs
+                for array in x.arrays
+            )
 
     def _new(self, arrays, rounded=None):
         self._count += 1
