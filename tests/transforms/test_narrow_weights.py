@@ -71,7 +71,11 @@ PROGRAMS = {
     "i4 in blocks": (ROWS, 4, blocked),
     "i4 for one row": (tensor(1, 128), 4, lambda b, x: blocked(b, x, 256)),
     "transposed u4": (ROWS, 4, transposed_blocks),
-    "into heads": (tensor(1, 192), 4, lambda b, x: heads(b, "mk,hdk->mhd", x, (3, 64, 192))),
+    "into heads": (
+        tensor(Symbol("m"), 192),
+        4,
+        lambda b, x: heads(b, "mk,hdk->mhd", x, (3, 64, 192)),
+    ),
     "heads across blocks": (
         tensor(Symbol("m"), 4, 48),
         4,
