@@ -1,6 +1,6 @@
-"""Makes sums of f16 and bf16 accumulate in f32. In bf16, a running sum of ones stops at 256."""
+"""Brings the sums that people write in linalg into the form that the other front ends give."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tilewright.ir.builder import Builder, build_block
@@ -10,22 +10,57 @@ from tilewright.ir.maps import identity
 from tilewright.ir.rewrite import Rewrite, prune, rewrite
 from tilewright.ir.scalar import Arith
 from tilewright.ir.tensor import Generic
-from tilewright.ir.types import BF16, F16, F32, Scalar
+from tilewright.ir.types import BF16, F16, F32, I1, Scalar
+from tilewright.transforms.contraction import find_contraction
+from tilewright.transforms.indexing import is_view
 
 
-def widen_sums(module: Module) -> Module:
-    """before:  c[m, n] += a[m, k] * b[k, n]                      in f16
-    after:   w[m, n] += f32(a[m, k]) * f32(b[k, n]);  c = f16(w)
+def normalize_sums(module: Module) -> Module:
+    """Narrow floats accumulate in f32: in bf16, a running sum of ones stops at 256. And a bias
+    is added last, where it needs no tensor of the result's size.
+
+    before:  c = broadcast(bias);  c[m, n] += a[m, k] * b[k, n]                      in f16
+    after:   w = 0;  w[m, n] += f32(a[m, k]) * f32(b[k, n]);  c[m, n] = f16(w[m, n] + bias[n])
     """
-    return rewrite(module, _widen)
+    return rewrite(module, _normalize)
 
 
-def _widen(b: Builder, op: Op) -> Rewrite:
+def _normalize(b: Builder, op: Op) -> Rewrite:
     if not isinstance(op, Generic) or not op.reductions:
         return None
-    terms = {i: factors for i in range(len(op.types)) if (factors := _term(op, i))}
-    if not terms or any(value.tensor.encoding for value in op.operands if value.shape):
+    if any(value.tensor.encoding for value in op.operands if value.shape):
         return None
+    terms = {i: factors for i in range(len(op.types)) if (factors := _term(op, i))}
+    if not _starts_from_bias(op):
+        if not terms:
+            return None
+        pairs = zip(_widened(b, op, terms), op.results, strict=True)
+        return [_converted(b, new, old.element) for new, old in pairs]
+    (bias,) = op.inits
+    zeros = b.fill(bias.shape, b.constant(-0.0, bias.element))
+    bare = replace(op, operands=(*op.inputs, zeros))
+    (sums,) = _widened(b, bare, terms) if terms else b.append(bare)
+
+    def add(b: Builder, total: Value, x: Value) -> Value:
+        name = "addf" if total.element.is_float else "addi"
+        return b.convert(b.arith(name, total, b.convert(x, total.element)), x.element)
+
+    loops = identity(len(sums.shape))
+    return b.compute(sums.shape, [(sums, loops), (bias, loops)], add)
+
+
+def _starts_from_bias(op: Generic) -> bool:
+    contraction = find_contraction(op)
+    if contraction is None or not contraction.multiply_add or op.result.element is I1:
+        return False
+    start = op.inits[0].op
+    return (
+        start is not None and is_view(start) and len(start.operands[0].shape) < len(op.result.shape)
+    )
+
+
+def _widened(b: Builder, op: Generic, terms: Mapping[int, Sequence[Value]]) -> Sequence[Value]:
+    """The results of `op`, in f32 for those that have `terms`."""
     count = op.input_count
     inits = [_converted(b, init, F32) if i in terms else init for i, init in enumerate(op.inits)]
     wanted = [terms.get(i, (result,)) for i, result in enumerate(op.body.results)]
@@ -49,9 +84,7 @@ def _widen(b: Builder, op: Op) -> Rewrite:
         types=tuple(init.type for init in inits),
         body=build_block(types, body, op.origin),
     )
-    return [
-        _converted(b, new, old.element) for new, old in zip(b.append(wide), op.results, strict=True)
-    ]
+    return b.append(wide)
 
 
 def _term(op: Generic, result: int) -> Sequence[Value]:
