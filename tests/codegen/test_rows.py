@@ -91,6 +91,17 @@ def test_an_order_that_is_not_consistent_still_gives_a_permutation():
     np.testing.assert_array_equal(np.sort(tilewright.compile(module)(x)), np.sort(x))
 
 
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_running_sum_does_not_drift(width):
+    def body(b, x):
+        add = build_block([F32] * 2, lambda b, *xs: b.arith("addf", *xs))
+        return b.emit(Scan, [x], [x.type], 0, add)
+
+    x = np.full((62_500, width), 1.23456, np.float32)
+    found = tilewright.compile(build_module([tensor(*x.shape)], body))(x)
+    np.testing.assert_allclose(found, x.cumsum(0, float), rtol=1e-7)
+
+
 def test_scan_of_wide_strips():
     def body(b, x):
         return b.emit(

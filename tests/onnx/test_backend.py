@@ -19,7 +19,8 @@ SHARDS = 8
 
 DRAWS_FROM_NUMPY = r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?"
 ASKS_FOR_LESS_THAN_ROUNDING = (
-    r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?|test_dft_inverse(_opset19)?"
+    r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?"
+    r"|test_dft_inverse(_opset19)?"
 )
 
 
@@ -51,8 +52,11 @@ def test_node_tests(cases, shard, subtests):
             check_case(case)
 
 
-def test_attention_in_f16_rounds_as_its_body_says(cases):
-    for case in (c for c in cases if c.name.startswith("test_attention_4d_causal_fp16")):
+def test_cases_that_depend_on_where_results_are_rounded(cases):
+    names = r"test_(attention_4d_causal_fp16.*|logsoftmax_small_.*16_axis_1_expanded|stft)"
+    chosen = [case for case in cases if re.fullmatch(names, case.name)]
+    assert len(chosen) == 4
+    for case in chosen:
         check_case(case)
 
 

@@ -59,6 +59,13 @@ def test_sizes_of_one_name_may_differ_as_in_onnx_runtime():
         session.run(None, {"x": X, "y": floats(3, 1)})
 
 
+def test_free_dimensions_that_the_model_lacks_are_ignored(path):
+    options = SessionOptions()
+    for name in ("batch", "other"):
+        options.add_free_dimension_override_by_name(name, 2)
+    assert InferenceSession(path, options).get_inputs()[0].shape == [2, None]
+
+
 def test_descriptions_are_those_of_onnx_runtime(session, path):
     def describe(s):
         ports = *s.get_inputs(), *s.get_outputs(), *s.get_overridable_initializers()

@@ -19,9 +19,10 @@ from tilewright.onnx.options import (
     set_default_logger_verbosity,
 )
 from tilewright.onnx.session import InferenceSession, ModelMetadata, NodeArg
-from tilewright.onnx.standin import install
+from tilewright.onnx.standin import API_VERSION, install
 from tilewright.onnx.values import IOBinding, OrtValue
 
+__version__ = API_VERSION
 __all__ = [
     "ExecutionMode",
     "ExecutionOrder",

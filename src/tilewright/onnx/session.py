@@ -49,6 +49,8 @@ class InferenceSession:
         **unused: object,
     ) -> None:
         self._source, self._options = path_or_bytes, sess_options or SessionOptions()
+        # Some of ONNX Runtime's clients read this private attribute.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else path_or_bytes
         self.set_providers(providers)
         self._model = self._compile()
         self._metadata = self._model.metadata
@@ -60,21 +62,12 @@ class InferenceSession:
     def _compile(self, overridden: frozenset[str] = frozenset(), untied: bool = False) -> api.Model:
         """If `untied`, each dynamic size is a symbol of its own, whatever the file calls it."""
         options, source = self._options, self._source
-        shapes: dict[str, Any] = dict(getattr(options, "free_dimensions", {}))
-        if untied:
-            shapes = {
-                x.name: [
-                    n if isinstance(n, int) else f"{x.name}_{i}" for i, n in enumerate(x.shape)
-                ]
-                for x in self._model.inputs
-                if x.shape
-            }
         if isinstance(source, str | os.PathLike) and not os.path.exists(source):
             raise exceptions.NoSuchFile(f"cannot read {os.fspath(source)}: there is no such file")
         try:
             request = Request(
                 open_source(source),
-                shapes or None,
+                self._untied_shapes() if untied else self._free_dimensions(),
                 fast_math=getattr(options, "fast_math", False),
                 precision=getattr(options, "precision", "highest"),
                 overridden=overridden,
@@ -84,6 +77,23 @@ class InferenceSession:
             if isinstance(error, ParseError) and not str(error).startswith(("node ", "tensor ")):
                 raise exceptions.InvalidProtobuf(*error.args) from None
             raise exceptions.translated(error) from None
+
+    def _untied_shapes(self) -> dict[str, Any]:
+        return {
+            x.name: [n if isinstance(n, int) else f"{x.name}_{i}" for i, n in enumerate(x.shape)]
+            for x in self._model.inputs
+            if x.shape
+        }
+
+    def _free_dimensions(self) -> dict[str, Any]:
+        """One set of options often serves several models, so a name that is unknown is ignored."""
+        if not (sizes := getattr(self._options, "free_dimensions", None)):
+            return {}
+        from tilewright.frontends.onnx.loading import load_model
+        from tilewright.frontends.onnx.signature import declared_inputs
+
+        inputs = declared_inputs(load_model(self._source).graph)
+        return {name: sizes[name] for x in inputs for name in x.shape or () if name in sizes}
 
     def run(
         self,
@@ -195,6 +205,10 @@ class InferenceSession:
         names = [entry if isinstance(entry, str) else entry[0] for entry in providers or ()]
         if others := [name for name in names if name != PROVIDER]:
             warnings.warn(f"{others} are not available; the model runs on the CPU", stacklevel=3)
+
+    def end_profiling(self) -> str:
+        """No file is written: `tilewright profile` times a model's kernels."""
+        return ""
 
     def disable_fallback(self) -> None:
         """There is no other provider to fall back to."""

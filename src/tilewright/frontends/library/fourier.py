@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from tilewright.frontends.library import movement
@@ -13,6 +14,7 @@ from tilewright.frontends.library.elementwise import sqrt
 from tilewright.frontends.library.tensor import Tensor, compute, index, primitive
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
+from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.maps import LOOPS
 
@@ -28,6 +30,9 @@ class Complex(NamedTuple):
     imaginary: Tensor
 
 
+_Method = Callable[[Tensor, Tensor | None, Dim, int], Complex]
+
+
 def transform(real: Tensor, imaginary: Tensor | None, bins: Dim, inverse: bool = False) -> Complex:
     """The first `bins` of the unscaled transform along the last axis."""
     return _transform(real, imaginary, bins, 1 if inverse else -1)
@@ -39,8 +44,17 @@ def _transform(real: Tensor, imaginary: Tensor | None, bins: Dim, sign: int) -> 
         factor = next(f for f in range(math.isqrt(length), 0, -1) if length % f == 0)
         if factor > 1:
             return _factored(real, imaginary, bins, sign, factor, _transform)
-    method = _direct if dims.at_most(length, _LONGEST_DIRECT_PRIME) else _convolved
-    return method(real, imaginary, bins, sign)
+    if isinstance(length, int):
+        method = _direct if length <= _LONGEST_DIRECT_PRIME else _convolved
+        return method(real, imaginary, bins, sign)
+
+    def by(method: _Method, inner: Builder) -> list[Value]:
+        other = None if imaginary is None else imaginary.within(inner)
+        return [x.value for x in method(real.within(inner), other, bins, sign)]
+
+    is_short = index(real.builder, length) <= _LONGEST_DIRECT
+    parts = real.builder.branch(is_short.value, partial(by, _direct), partial(by, _convolved))
+    return Complex(*map(real.with_value, parts))
 
 
 def _roots(like: Tensor, shape: tuple[Dim, ...], steps: Dim, length: Dim, sign: int) -> Complex:
@@ -81,7 +95,7 @@ def _factored(
     bins: Dim,
     sign: int,
     factor: Dim,
-    shorter: Callable[[Tensor, Tensor | None, Dim, int], Complex],
+    shorter: _Method,
 ) -> Complex:
     """Cooley and Tukey: transform the columns of a matrix, twiddle, then transform its rows."""
     length, last = real.shape[-1], real.rank - 1

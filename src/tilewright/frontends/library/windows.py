@@ -6,7 +6,7 @@ from typing import Self
 
 from tilewright.errors import ParseError
 from tilewright.frontends.library import dtypes, movement
-from tilewright.frontends.library.contractions import contract
+from tilewright.frontends.library.contractions import Labels, contract, einsum
 from tilewright.frontends.library.dtypes import DType
 from tilewright.frontends.library.elementwise import maximum, minimum
 from tilewright.frontends.library.reductions import combine
@@ -16,6 +16,9 @@ from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS, Map
+
+_FEW_FEATURES = 15
+"""Too few to fill a vector."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +106,19 @@ def convolution(
     return result.reshape((x.shape[0], features, *counts))
 
 
+def _convolution_by_taps(x: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
+    """A convolution in two steps: one product with a column for each tap, and a sum of shifted ones."""
+    spatial = len(windows)
+    places, taps = range(spatial), range(spatial, 2 * spatial)
+    x = conform(x, movement.replaced(x.shape, 1, weights.shape[1]), "channel counts")
+    labels: list[Labels] = [[*"nc", *places], [*"fc", *taps]]
+    terms = einsum([x, weights], labels, [*"nf", *taps, *places], dtypes.accumulator(x.dtype))
+    terms, counts, indices = slide(terms, windows, 0, 2, x.rank)
+    extents = (*terms.shape[:2], *counts, *(w.size for w in windows))
+    read = (*LOOPS[:2], *LOOPS[x.rank : len(extents)], *indices)
+    return combine(extents, terms, read, range(x.rank), "add").astype(x.dtype)
+
+
 def transposed_convolution(
     x: Tensor, weights: Tensor, windows: Sequence[Window], groups: int = 1
 ) -> Tensor:
@@ -131,7 +147,11 @@ def transposed_convolution(
         (LOOPS[0], LOOPS[2 + spatial], LOOPS[1], *reversed_taps),
     )
     full_overlap = [Window(count, low=count - 1, high=count - 1) for count in taps]
-    phases = convolution(x, movement.merge_axes(weights, 0, 2 + spatial), full_overlap, groups)
+    weights = movement.merge_axes(weights, 0, 2 + spatial)
+    if groups == 1 and dims.at_most(weights.shape[0], _FEW_FEATURES):
+        phases = _convolution_by_taps(x, weights, full_overlap)
+    else:
+        phases = convolution(x, weights, full_overlap, groups)
     lead, counts = (x.shape[0], groups * features), phases.shape[2:]
     order = [axis for i in range(spatial) for axis in (2 + spatial + i, 2 + i)]
     woven = phases.reshape((*lead, *strides, *counts)).transpose([0, 1, *order])

@@ -55,6 +55,8 @@ class Context:
     """Runs out when the import has visited as many nodes as it may."""
     folder: Folder = field(default_factory=Folder)
     dequantized: dict[Value, Quantized] = field(default_factory=dict)
+    unrounded: dict[Value, Tensor] = field(default_factory=dict)
+    """For each sum of 16-bit floats, the f32 that it was rounded from."""
     serials: Iterator[int] = field(default_factory=itertools.count)
 
 

@@ -36,6 +36,11 @@ def test_grid_sample(mode, padding, corners):
     check_op("GridSample", floats(2, 3, 4, 5), floats(2, 6, 7, 2), fed=2, **how)
 
 
+def test_grid_sample_rounds_before_it_reflects():
+    grid = np.float32([[[[1.25, 0], [-1.25, 0], [1.5, 0]]]])
+    check_op("GridSample", floats(1, 1, 2, 8), grid, mode="nearest", padding_mode="reflection")
+
+
 @pytest.mark.parametrize("corners", [0, 1])
 def test_affine_grid_of_one_image(corners):
     check_op("AffineGrid", floats(1, 2, 3), [1, 3, 4, 5], align_corners=corners)

@@ -79,3 +79,7 @@ def test_negative_pads_crop_first(mode, fed):
 )
 def test_each_version_has_its_own_rules(op, opset, attributes):
     check_op(op, floats(3, 1, 5), opset=opset, **attributes)
+
+
+def test_celu_keeps_a_scalar():
+    check_op("Celu", np.float32(-3), alpha=0.25)

@@ -17,7 +17,7 @@ from tilewright.frontends.onnx.node import Node, Rule, Rules
 
 RULES = Rules()
 
-_PRIMITIVES = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log Log1p Sin Sinh Sqrt Tan Tanh"
+_PRIMITIVES = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log1p Sin Sinh Tan Tanh"
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{op: partial(primitive, op.lower()) for op in _PRIMITIVES.split()},
     **dict.fromkeys(("And", "BitwiseAnd"), operator.and_),
@@ -62,6 +62,14 @@ RULES.update({op: _on_inputs(function) for op, function in _FUNCTIONS.items()})
 RULES["Identity"] = lambda node: node.inputs[0]
 
 
+@RULES.add("Log", "Sqrt")
+def log_or_root(node: Node) -> Tensor:
+    """Of a sum, these are ReduceLogSum or ReduceL2 written out, and likewise round only once."""
+    x = node[0]
+    exact = node.scope.context.unrounded.get(x.value, x).within(node.builder)
+    return primitive(node.op.lower(), exact).astype(x.dtype)
+
+
 class CastToHalf(Tensor):
     """The output of a Cast to f16."""
 
@@ -98,6 +106,13 @@ def clip(node: Node) -> Tensor:
         if (bound := node.optional(position)) is not None:
             x = limit(x, bound.reshape(()) if bound.size == 1 else bound)
     return x
+
+
+@RULES.add("Celu")
+def celu(node: Node) -> Tensor:
+    # The standard's body would give a scalar one axis.
+    x, alpha = node[0].widened(), node.get("alpha")
+    return where(x > 0, x, alpha * math_ops.expm1(x / alpha)).astype(node[0].dtype)
 
 
 @RULES.add("Pow")

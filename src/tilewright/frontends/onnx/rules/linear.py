@@ -88,13 +88,12 @@ def determinant(node: Node) -> Tensor:
         rows = creation.iota(builder, (size, 1))
         strengths = where(rows >= here, abs(movement.narrow(x, -1, step, 1)), -1)
         best = reductions.arg_extreme(strengths, -2, keepdims=True)[1]
-        order = where(rows.equal(here), best, where(rows.equal(best), here, rows))
-        x = indexing.take_along_axis(x, movement.broadcast_to(order, x.shape), -2)
-        row = movement.narrow(x, -2, step, 1)
+        row = indexing.take_along_axis(x, movement.broadcast_to(best, (*batch, 1, size)), -2)
+        # The pivot's row is not read again, so only half of the swap is needed.
+        x = where(rows.equal(best), movement.narrow(x, -2, step, 1), x)
         pivot = movement.narrow(row, -1, step, 1)
         factors = movement.narrow(x, -1, step, 1) / where(pivot.equal(0), 1, pivot)
-        reduced = where(rows > here, x - factors * row, x)
-        return [reduced, product * where(best.equal(here), pivot, -pivot)]
+        return [x - factors * row, product * where(best.equal(here), pivot, -pivot)]
 
     ones = creation.full(node.builder, (*batch, 1, 1), 1, matrices.dtype)
     return for_loop(size, [matrices, ones], eliminate)[1].reshape(batch).astype(node[0].dtype)

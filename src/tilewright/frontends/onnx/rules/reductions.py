@@ -39,7 +39,10 @@ def reduce(node: Node) -> Tensor:
     x = node[0]
     axes = node.ints(1) or ([] if node.get("noop_with_empty_axes") else range(x.rank))
     result = _REDUCTIONS[node.op](x.widened(), axes=axes, keepdims=bool(node.get("keepdims")))
-    return result.astype(x.dtype)
+    rounded = result.astype(x.dtype)
+    if node.op == "ReduceSum" and result.dtype != x.dtype:
+        node.scope.context.unrounded[rounded.value] = result
+    return rounded
 
 
 @RULES.add("ArgMax", "ArgMin")

@@ -54,7 +54,7 @@ def grid_sample(node: Node) -> Tensor:
         if node.get("padding_mode") != "reflection":
             # Far outside, all taps read the same. This keeps their positions from overflowing.
             return taps_at(clip(place, -4, size + 3))
-        if taps_at is not sampling.cubic_taps:
+        if taps_at is sampling.linear_taps:
             return taps_at(_reflected(place, -edge, size - 1 + edge))
         return [
             Tap(_reflected(i.astype(place.dtype), -edge, size - 1 + edge).astype(INT64), weight)
