@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.contractions import conv, multiply_add, reasons, zeros
+from tests.support.kernels import scheduled_kernels
 from tests.support.programs import build_module, check_pass, ops_of, tensor
 from tilewright.ir.dims import Symbol
 from tilewright.ir.maps import LOOPS, as_projection
@@ -44,6 +45,20 @@ def test_drawn_convolutions_keep_their_results(seed, form):
     weights = [5, channels, height, width][seed % 3 == 0 :]
     main = partial(conv, stride=stride, dilation=dilation, channels_last=last)
     converted(build_module([tensor(*image), tensor(*weights)], main), form)
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_the_patches_of_a_compiled_convolution_exist_one_workgroup_at_a_time(last):
+    image = tensor(2, 30, 30, 16) if last else tensor(2, 16, 30, 30)
+    module = build_module([image, tensor(64, 16, 3, 3)], partial(conv, channels_last=last))
+    kernels = scheduled_kernels(img2col(module, as_matmul))
+    patches = 2 * 28 * 28 * 16 * 9
+    assert all(type_.size < patches for kernel in kernels for type_ in kernel.types)
+    (product,) = (k for k in kernels if any(getattr(op, "reductions", ()) for op in k.body.ops))
+    assert any(
+        isinstance(op, Generic) and op.result.tensor.size >= patches for op in product.body.ops
+    )
+    assert any(loop is not None for loop in product.shared[0])
 
 
 def sliding(second, body):

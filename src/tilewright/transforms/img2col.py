@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder, build_block
-from tilewright.ir.clone import inline_body
+from tilewright.ir.clone import count_uses, inline_body
 from tilewright.ir.core import Module, Op, Value
 from tilewright.ir.dims import Dim
 from tilewright.ir.maps import LOOPS, Map, compose, loop_of, loops_in, projection
@@ -16,6 +16,7 @@ from tilewright.ir.rewrite import Declined, Remark, Rewrite, rewrite
 from tilewright.ir.tensor import Generic
 from tilewright.transforms.combiner import find_combiner
 from tilewright.transforms.contraction import find_contraction
+from tilewright.transforms.fuse.generalize import PACKS
 from tilewright.transforms.partials import stored_order
 
 
@@ -54,8 +55,7 @@ def gather_patches(b: Builder, op: Generic, form: Patches) -> Sequence[Value] | 
     after:   p[h, w, i, j, c] = x[h + i, w + j, c]
              y[hw, o] += p[hw, ijc] * f[ijc, o]
     """
-    used = {value for inner in op.body.walk() for value in inner.operands}
-    if not used.issuperset(op.body.arguments[:2]):
+    if not count_uses(op.body).keys() >= set(op.body.arguments[:2]):
         return Declined("not a convolution: the body ignores an input")
     if all(map(_slides, op.input_maps)):
         return Declined("both inputs slide a window")
@@ -78,7 +78,11 @@ def gather_patches(b: Builder, op: Generic, form: Patches) -> Sequence[Value] | 
     axes = [loop for loop in (*outer[:cut], *depth, *outer[cut:]) if loop in loops_in(*indices)]
     points = [LOOPS[axes.index(i)] if i in axes else 0 for i in range(len(op.extents))]
     source = [(op.inputs[image], compose(indices, points))]
-    (patches,) = b.compute([op.extents[loop] for loop in axes], source, lambda _, x: x)
+    b.compute([op.extents[loop] for loop in axes], source, lambda _, x: x)
+    gather = b.ops.pop()
+    assert isinstance(gather, Generic)
+    # Unmarked, fusion would fold the copy back into the contraction's map.
+    (patches,) = b.append(replace(gather, attributes=(PACKS,)))
 
     operands, maps = list(op.operands), list(op.maps)
     operands[image], maps[image] = patches, projection(axes)

@@ -194,7 +194,7 @@ def _before_slice(value: Value, indices: Map) -> tuple[Value, Map]:
     """Read the source of a plain copy in its place. Fusion does that only through maps."""
     match value.op:
         case Generic(operands=(source, _), maps=(tuple(read), written), body=body) as copy:
-            plain = written == identity(len(copy.extents)) and not copy.attributes
+            plain = written == identity(len(copy.extents)) and copy.attributes in ((), (PACKS,))
             if plain and read and body.results == body.arguments[:1]:
                 return source, compose(read, indices)
     return value, indices
