@@ -63,6 +63,8 @@ def test_a_shown_line_is_short_and_holds_no_control_characters():
         ('%0 = "tensor.dim"() : () -> index', "do not fit it"),
         ("%0 = tensor.empty() : tensor<" + "1x" * 33 + "f32>", "at most 32 dimensions"),
         ("%0 = tensor.empty() : tensor<" + "99999x" * 4 + "f32>", r"at most 2\^60 elements"),
+        ("%0 = arith.constant sparse<> : tensor<99999x99999xi8>", r"at most 2\^28 elements"),
+        ("%0 = arith.constant sparse<[[2]], 1> : tensor<2xi8>", "lies outside"),
         ("%0 = arith.constant " + "[" * 9999, "nested more than 48 deep"),
         ("scf.execute_region {" * 9999, "nested more than 48 deep"),
         ("%0 = affine.apply affine_map<(i) -> " + "(" * 9999, "nested more than 48 deep"),
@@ -87,9 +89,14 @@ def test_malformed_text_is_a_parse_error(body, message):
         ("%0 = tensor.empty() : tensor<2xcomplex<f32>>", "the type complex<f32> is not supported"),
         ("%0 = tensor.empty() : tensor<2xf8E5M2>", "the type f8E5M2 is not supported"),
         ("%0 = arith.truncf %a upward : tensor<4xf32> to tensor<4xf16>", "rounding mode"),
+        (
+            "".join(f"scf.forall (%i{n}, %j{n}) in (2, 2) {{" for n in range(40)) + "}" * 40,
+            "nest more than 48 deep",
+        ),
         ("return\n^bb1:", "several blocks"),
         ("func.call @f(%a, %n) : (tensor<4xf32>, index) -> ()", "calls itself"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_valid_text_that_cannot_be_compiled_is_unsupported(body, message):
     with pytest.raises(UnsupportedError, match=message):

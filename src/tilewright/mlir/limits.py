@@ -4,8 +4,8 @@ MAX_NESTING = 48
 """Of regions, attributes, types, locations and parentheses together."""
 MAX_RANK = 32
 MAX_ELEMENTS = 2**60
-MAX_SPARSE_ELEMENTS = 2**24
-"""A sparse constant is stored in full."""
+MAX_SPARSE_ELEMENTS = 2**28
+"""Of all sparse constants, which are stored in full."""
 MAX_EXPRESSION = 4096
 """How many atoms an index expression may hold once it is multiplied out."""
 MAX_SIZE_ATOMS = 128

@@ -41,7 +41,7 @@ def constant(r: Reader, op: Operation, attribute: Attribute, name: str = "") -> 
         if array.ndim == 0 and not (r.checked and math.prod(shape) <= MAX_PRINTED_SPLAT):
             return r.b.value(Fill, (r.b.constant(array, type_.element),), type_)
         if small or r.checked:
-            return r.b.value(Constant, (), type_, np.broadcast_to(array, shape).copy())
+            return r.b.value(Constant, (), type_, np.broadcast_to(array, shape))
     name = printed or unique(name or attribute.resource or "constant", r.program.weight_names)
     expect(isinstance(name, str), "the name of a parameter must be a string")
     r.program.weights[attribute] = name, array

@@ -7,7 +7,6 @@ import numpy as np
 
 from tilewright.ir.signatures import Violation, expect
 from tilewright.ir.types import BF16, I1, I4, I64, Array, Scalar
-from tilewright.mlir.limits import MAX_SPARSE_ELEMENTS
 from tilewright.mlir.reading.reader import Unsupported
 from tilewright.mlir.syntax.attributes import AttributeParser
 from tilewright.mlir.syntax.tree import Bits, Elements, WrittenType
@@ -87,8 +86,6 @@ def _listed(text: str, element: Scalar) -> Array:
 
 def _sparse(text: str, shape: tuple[int, ...], element: Scalar) -> Array:
     """`[[coordinates], ...], [values]`, where one number may stand for either list."""
-    if math.prod(shape) > MAX_SPARSE_ELEMENTS:
-        raise Unsupported(f"a sparse constant has at most {MAX_SPARSE_ELEMENTS} elements")
     array = np.zeros(shape, element.dtype())
     if text:
         cut = text.rindex("[") if text.endswith("]") else text.rindex(",")

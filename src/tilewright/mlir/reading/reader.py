@@ -158,6 +158,9 @@ class Reader:
 
         `body` is given for the outermost block of a scalar body.
         """
+        # One op may stand for a loop for each of its dimensions.
+        if len(self._known.maps) > MAX_NESTING:
+            raise Unsupported(f"loops and branches nest more than {MAX_NESTING} deep")
         outer = self.b, self.body, self._known, self._required
         self.b, self.body = Builder(self.b.origin), body or self.body
         checks = len(self.body.checks) if self.body else 0

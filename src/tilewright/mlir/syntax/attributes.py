@@ -5,7 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from tilewright.ir.core import Location, Origin
-from tilewright.mlir.limits import MAX_ALIAS_GROWTH, MAX_ELEMENTS, MAX_RANK
+from tilewright.mlir.limits import MAX_ALIAS_GROWTH, MAX_ELEMENTS, MAX_RANK, MAX_SPARSE_ELEMENTS
 from tilewright.mlir.syntax.affine import parse_affine_map
 from tilewright.mlir.syntax.scanner import STRING, WORD, Scanner, Source
 from tilewright.mlir.syntax.tree import (
@@ -43,7 +43,7 @@ class AttributeParser(Scanner):
         super().__init__(source)
         self._aliases: dict[str, _Alias] = {}
         self.resources: dict[str, tuple[int, int]] = {}
-        self._expanded = 0
+        self._expanded = self._sparse = 0
         self._places: dict[str, Place] = {}
         self._origins: dict[str, Origin] = {}
         self._types: dict[str, WrittenType] = {}
@@ -282,7 +282,12 @@ class AttributeParser(Scanner):
             self.expect(">")
         span = (start, start) if named else self._span_until(">", start)
         self.expect(":")
-        return Elements(self.type(), span, resource, kind == "sparse")
+        constant = Elements(self.type(), span, resource, kind == "sparse")
+        if constant.sparse:
+            self._sparse += math.prod(size or 0 for size in constant.type.shape)
+            if self._sparse > MAX_SPARSE_ELEMENTS:
+                self.fail("sparse constants have at most 2^28 elements in all", start)
+        return constant
 
     # Locations
 

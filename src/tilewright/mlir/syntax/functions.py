@@ -15,7 +15,7 @@ from tilewright.mlir.syntax.tree import (
 )
 
 # Up to the first brace outside the arguments. A declaration has none, and ends with its line.
-_SCRIPT_HEADER = re.compile(r"(?:\([^()]*+\)|\s++(?=->|attributes\b)|[^{}()\n])*+")
+_SCRIPT_HEADER = re.compile(r"(?:\([^()]*+\)|\s++(?=->|attributes\b)|[^\S\n]++|[^{}()\n])*+")
 
 
 def module(p: Parser, op: Operation) -> None:
