@@ -85,15 +85,29 @@ def test_a_changed_weight_is_never_missed(compilations):
     assert len(compilations) == 1
 
 
+@torch.no_grad()
+def test_unaligned_weights_are_read_where_they_lie():
+    """`safetensors` maps some files so."""
+    model, x = perceptron(), torch.randn(32, 96)
+    for weight in model.parameters():
+        memory = bytearray(weight.nbytes + 2)
+        moved = torch.frombuffer(memory, dtype=torch.float32, offset=2).view_as(weight)
+        weight.data = moved.copy_(weight)
+    function = compiled(model)
+    for weight in model.parameters():
+        weight.data.neg_()
+        agree(function(x), model(x))
+
+
 def test_any_changed_byte_changes_the_checksums():
     array = np.zeros(20_001, np.float32)[1:]
     watch, data = Watch([array]), array.view(np.uint8)
     seen = {watch.checksums(1)}
-    for position in (0, 3, 4, 11, 12, 4100, 40_000, 79_999):
+    for position in range(0, 80_000, 1013):
         data[position] = 128
         seen.add(watch.checksums(1))
         data[position] = 0
-    assert len(seen) == 9
+    assert len(seen) == 80
     assert watch.checksums(1) in seen
 
 
@@ -118,6 +132,15 @@ def test_freezing_reads_no_weight_to_check_it(monkeypatch):
     model[1].running_var.uniform_(1, 2)
     agree(compiled(model)(x), model(x))
     assert not watched
+
+
+@torch.no_grad()
+def test_a_weight_that_serves_one_row_is_not_watched(monkeypatch):
+    watched = []
+    monkeypatch.setattr(weights, "Watch", lambda arrays: watched.extend(arrays) or Watch(arrays))
+    model, x = perceptron(), torch.randn(32, 96)
+    agree(compiled(lambda x: model[2](model[0](x).mean(0)))(x), model[2](model[0](x).mean(0)))
+    assert [array.shape for array in watched] == [(128, 96)]
 
 
 @torch.no_grad()
@@ -147,6 +170,13 @@ def test_layouts_are_kept():
 
     arguments = image, x[1::2, 2:5], x[0, :3].expand(3, 3), x.T
     agree(compiled(function)(*arguments), function(*arguments), check_stride=True)
+
+
+@torch.no_grad()
+def test_a_transformer_encoder_layer_needs_no_fallback():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
+    x, padding = torch.randn(2, 5, 16), torch.arange(5) >= torch.tensor([[5], [3]])
+    agree(compiled(layer)(x, None, padding), layer(x, None, padding))
 
 
 def test_mutation_and_aliasing():

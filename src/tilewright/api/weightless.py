@@ -54,13 +54,15 @@ class Weightless:
         """The weights that the model reads, those that `prepare` makes included."""
 
     def bind(self, weights: Mapping[str, Array], threads: int | None = None) -> Model:
-        """The arrays must be contiguous. This runs `prepare`, and compiles nothing anew."""
+        """This runs `prepare`. The arrays are contiguous, and are never copied, even if unaligned."""
         if PREPARE in self._names:
-            prepare = self._model(PREPARE).with_weights(_table(weights, self.packed), threads)
+            prepare = self._model(PREPARE).with_weights(
+                [weights[name] for name in self.packed], threads
+            )
             places = _side_by_side(prepare.outputs)
             prepare.run_into(list(places.values()))
             weights = {**weights, **places}
-        return self._model("main").with_weights(_table(weights, self.in_place), threads)
+        return self._model("main").with_weights([weights[name] for name in self.in_place], threads)
 
     def _for(self, entry: str) -> Request:
         return self._request if entry == "main" else replace(self._request, function=entry)
@@ -80,10 +82,6 @@ class Weightless:
                 Cache.from_environment().store(key, artifact)
             entry = self._entries[name] = Model(artifact)
         return entry
-
-
-def _table(weights: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
-    return [np.require(weights[name], requirements=["C", "A"]) for name in names]
 
 
 def _side_by_side(specs: Sequence[TensorSpec]) -> dict[str, Array]:

@@ -6,23 +6,21 @@ from typing import Any
 
 import torch
 import torch._inductor.config as inductor
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import CompileContext, TracingContext
 from torch.fx import Graph, GraphModule, Node
 
 from tilewright.errors import InputError
 from tilewright.frontends.torch.decompositions import decompositions
 from tilewright.frontends.torch.importer import name_of
-from tilewright.frontends.torch.metadata import example, hint
 from tilewright.pipeline import seldom_collecting
 from tilewright.torch.guards import condense_guards
 from tilewright.torch.partition import Partition
 from tilewright.torch.recorder import record
 from tilewright.torch.segment import Segment, Settings
-
-_LEAST_REUSE = 16
-"""Packing a weight, and then watching it, pays if each element takes part in this many products."""
-_PRODUCTS = {"aten.mm.default": -1, "aten.addmm.default": -1, "aten.convolution.default": 1}
-"""The axis of each op's result that runs over features."""
+from tilewright.torch.weights import worth_watching
 
 _named: set[str] = set()
 
@@ -60,11 +58,6 @@ def backend(
 
 
 def _through_autograd(settings: Settings, module: GraphModule, inputs: Sequence[Any]) -> Any:
-    # These take half a second to import, which inference seldom needs to spend.
-    from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch._aot_autograd.utils import make_boxed_func
-    from torch._functorch.partitioners import min_cut_rematerialization_partition
-
     def boxed(graph: Graph, weights: Collection[Node]) -> Any:
         return make_boxed_func(_compile_graph(settings, graph, weights, {}))
 
@@ -90,12 +83,6 @@ def _unchanged_weights(graph: Graph) -> set[Node]:
     return {inputs[i] for i in {*facts.static_input_indices} - {*facts.mutated_inp_runtime_indices}}
 
 
-def _reuse(node: Node) -> int:
-    if (axis := _PRODUCTS.get(name_of(node))) is None:
-        return 0
-    return hint(example(node).numel()) // max(hint(example(node).shape[axis]), 1)
-
-
 def _compile_graph(
     settings: Settings,
     graph: Graph,
@@ -103,8 +90,7 @@ def _compile_graph(
     attributes: Mapping[str, torch.Tensor],
 ) -> Callable[..., Any]:
     """A rule may refuse the form that it meets, so the cut is made again until none does."""
-    if not settings.frozen and max(map(_reuse, graph.nodes)) < _LEAST_REUSE:
-        weights = ()
+    weights = weights if settings.frozen else worth_watching(graph, weights)
     refused: dict[Node, str] = {}
     while True:
         partition = Partition(graph, refused, settings.eager_random)

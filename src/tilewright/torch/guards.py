@@ -80,7 +80,8 @@ class _Check:
         return True
 
     def _current_versions(self) -> list[int]:
-        return [*map(dict_version, map(vars, self._modules)), *map(dict_version, self._registries)]
+        attributes: Iterator[Any] = map(vars, self._modules)
+        return [*map(dict_version, attributes), *map(dict_version, self._registries)]
 
 
 class _Tree:
@@ -127,6 +128,7 @@ class _Tree:
         """Pins the way to the place, but not the place itself."""
         while isinstance(source, sources.NNModuleSource):
             source = source.base
+        kind: type
         if type(source) in _ATTRIBUTES:
             key, kind = source.member, Module
         elif type(source) is sources.DictGetItemSource and isinstance(source.index, str):
@@ -150,13 +152,14 @@ class _Tree:
 
 def condense_guards(graph: GraphModule) -> None:
     """Freezing ties a graph to its weights, so tying it to their modules as well loses nothing."""
+    weights = getattr(graph, "_param_name_to_source", None)
+    if not weights:
+        return
     output: Any = InstructionTranslator.current_tx().output
-    weights = (graph._param_name_to_source or {}).values()  # type: ignore[operator, union-attr]
-    ways = [list(_chain(weight))[::-1] for weight in weights]
     values: dict[str, Any] = {}
     roots: dict[str, Source] = {}
-    for way in ways:
-        for source in way:
+    for weight in weights.values():
+        for source in reversed(list(_chain(weight))):
             if source.name not in values:
                 values[source.name] = output.resolve_source_value(source)
             if isinstance(values[source.name], Module):

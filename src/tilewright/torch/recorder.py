@@ -1,7 +1,7 @@
 """Turns a plain inference graph into ATen ops in one pass, several times sooner than AOTAutograd.
 
-Plain means static shapes, no gradients, no change of state, and no write that another tensor
-could see. AOTAutograd takes any other graph.
+Plain means static shapes, no gradients, no change of state, and no write that an input or an
+older view could see. AOTAutograd takes any other graph.
 """
 
 from collections import defaultdict
@@ -90,10 +90,13 @@ def _form(x: torch.Tensor) -> object:
 
 
 def _storage(x: torch.Tensor) -> int:
-    return x.untyped_storage()._cdata
+    return int(x.untyped_storage()._cdata)
 
 
 class _Recorder(TorchDispatchMode):
+    supports_higher_order_operators = True
+    """So that they arrive, and are declined."""
+
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.attributes: dict[str, torch.Tensor] = {}

@@ -1,18 +1,44 @@
 """Keeps the packed copies of a module's weights in step with the tensors that they come from."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
 
 import torch
+from torch.fx import Graph, Node
 
 from tilewright.api.weightless import Weightless
-from tilewright.frontends.torch.importer import Order
-from tilewright.frontends.torch.metadata import as_array
+from tilewright.frontends.torch.importer import Order, name_of
+from tilewright.frontends.torch.metadata import as_array, example, hint
 from tilewright.ir.types import Array
 from tilewright.runtime.model import Model
 from tilewright.torch.checksum import Watch
+
+_LEAST_REUSE = 16
+"""Packing a weight, and then watching it, pays if each element takes part in this many products."""
+_PRODUCTS = {"aten.mm.default": -1, "aten.addmm.default": -1, "aten.convolution.default": 1}
+"""The axis of each op's result that runs over features."""
+
+
+def worth_watching(graph: Graph, weights: Collection[Node]) -> set[Node]:
+    """Any other weight is an input like the rest, and is read in place."""
+    reuse = {
+        node: hint(example(node).numel()) // max(hint(example(node).shape[axis]), 1)
+        for node in graph.nodes
+        if (axis := _PRODUCTS.get(name_of(node))) is not None
+    }
+    seldom = [node for node, count in reuse.items() if count < _LEAST_REUSE]
+    if len(seldom) == len(reuse):
+        return set()
+    operands = [x for node in seldom for x in node.all_input_nodes]
+    return set(weights) - set(map(_viewed, operands))
+
+
+def _viewed(node: Node) -> Node:
+    while getattr(node.target, "is_view", False):
+        node = node.all_input_nodes[0]
+    return node
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,12 +102,12 @@ class Bindings:
         threads: int,
     ) -> _Binding:
         arrays = views(self._weights, tensors)
+        model, bindings = self._code.bind(arrays, threads), weakref.ref(self)
         watch = Watch([arrays[name] for name in self._watched])
-        checksums, bindings = watch.checksums(threads), weakref.ref(self)
 
         def forget(_: object) -> None:
             if alive := bindings():
                 alive._bound.pop(key, None)
 
         owners = [weakref.ref(x, forget) for x in tensors]
-        return _Binding(self._code.bind(arrays, threads), addresses, watch, checksums, owners)
+        return _Binding(model, addresses, watch, watch.checksums(threads), owners)

@@ -14,7 +14,7 @@ class Network(nn.Module):
     def __init__(self):
         super().__init__()
         self.layers = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.GELU("tanh"))
-        self.register_buffer("steps", torch.arange(8.0)[::2], persistent=False)
+        self.register_buffer("steps", torch.arange(4.0), persistent=False)
 
     def forward(self, image, factor):
         with torch.no_grad():

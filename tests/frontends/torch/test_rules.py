@@ -235,6 +235,11 @@ DIFFERENTIABLE = {
     ),
     "loss": (lambda x: F.cross_entropy(x, x.argmin(1), ignore_index=2, label_smoothing=0.1), X),
     "indexing": (lambda x: F.embedding(x.argmax(0), x)[1:, ::2] * x[:, x.argmax(1)][0, 0], X),
+    "weight norm": (lambda x, w: torch._weight_norm(x, w[:, :1].clone(), 0), X, X + 1),
+    "strided view": (
+        lambda x: torch.as_strided_scatter(x, x.as_strided((2, 2), (7, 2)) * 2, (2, 2), (1, 9), 3),
+        X,
+    ),
     "upsampling": (lambda x: F.interpolate(x, scale_factor=2.0), IMAGE),
 }
 

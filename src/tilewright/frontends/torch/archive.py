@@ -111,7 +111,7 @@ class _Replay(torch.nn.Module):
 
 def _payloads(archive: zipfile.ZipFile, root: str, model: str) -> dict[str, tuple[str, Any]]:
     """Each stored tensor's folder and description."""
-    found = {}
+    found: dict[str, tuple[str, Any]] = {}
     for kind in ("weights", "constants"):
         folder = f"{root}/data/{kind}"
         if (index := f"{folder}/{model}_{kind}_config.json") not in archive.namelist():
@@ -157,7 +157,7 @@ def _op(target: str) -> Any:
     """Only ops on tensors: `torch.ops` also has some that read and write files."""
     match = re.fullmatch(r"torch\.ops\.(aten|prims)\.(\w+)\.(\w+)", target)
     op = match and getattr(getattr(getattr(torch.ops, match[1]), match[2], None), match[3], None)
-    is_op = isinstance(op, torch._ops.OpOverload) and torch._C._dispatch_has_kernel(op.name())
+    is_op = isinstance(op, torch._ops.OpOverload) and torch._C._dispatch_has_kernel(op._name)
     if not is_op or "from_file" in target:
         raise UnsupportedError(f"unsupported PyTorch op {target!r}")
     return op

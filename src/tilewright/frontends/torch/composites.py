@@ -27,7 +27,8 @@ def _multi_head_attention(
 ) -> tuple[Tensor, Tensor]:
     """Any element of `mask` that is not zero hides a key."""
     parts = zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
-    q, k, v = (functional.linear(*part).unflatten(2, (heads, -1)).transpose(1, 2) for part in parts)
+    projected = (torch.unflatten(functional.linear(*part), 2, (heads, -1)) for part in parts)
+    q, k, v = (x.transpose(1, 2) for x in projected)
     scores = q @ k.transpose(2, 3) * (width // heads) ** -0.5
     if mask is not None:
         is_padding = mask.ndim == 2 and mask_type == _PADDING_MASK
@@ -79,7 +80,19 @@ def _distances(x: Tensor, y: Tensor, p: float, _: int | None) -> Any:
     return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)
 
 
+def _weight_norm_backward(
+    gradient: Tensor, direction: Tensor, length: Tensor, norms: Tensor, axis: int
+) -> tuple[Tensor, Tensor]:
+    others = [i for i in range(direction.ndim) if i != axis % direction.ndim]
+    along = gradient * direction
+    along = along.sum(others, keepdim=True) if others else along
+    norms = norms.view(along.shape)
+    of_direction = length.view(along.shape) / norms * (gradient - direction * along / norms**2)
+    return of_direction.to(direction.dtype), (along / norms).view(length.shape).to(length.dtype)
+
+
 COMPOSITES = {
+    aten._weight_norm_interface_backward.default: _weight_norm_backward,
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     aten.masked_scatter.default: _masked_scatter,

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.errors import UnsupportedError
-from tilewright.frontends.library import movement
-from tilewright.frontends.library.tensor import Tensor, stretch
+from tilewright.frontends.library import indexing, movement
+from tilewright.frontends.library.tensor import Tensor, compute, index, stretch
 from tilewright.frontends.torch.call import Call, Rules
 from tilewright.frontends.torch.metadata import example, memory_order
 from tilewright.ir import dims
 from tilewright.ir.dims import Dim
-from tilewright.ir.maps import LOOPS, identity
+from tilewright.ir.maps import LOOPS, identity, invert
 
 rule = Rules()
 
@@ -116,11 +116,13 @@ def _pad(call: Call, x: Tensor, amounts: Sequence[Dim], value: Any) -> Tensor:
     return movement.pad(x, *_sides(x, amounts), call.tensor(value, x.dtype))
 
 
-@rule("as_strided")
-def _as_strided(
+def _in_storage(
     call: Call, x: Tensor, sizes: Sequence[Dim], strides: Sequence[Dim], offset: Dim | None
-) -> Tensor:
-    """The rest of the storage is not in the graph, so the view must lie within `x`."""
+) -> tuple[Sequence[int], Dim]:
+    """The order of `x`'s axes in memory, and where each element of a view lies there.
+
+    The rest of the storage is not in the graph, so the view must lie within `x`.
+    """
     fake = example(call.node.all_input_nodes[0])
     order, origin = memory_order(fake), fake.storage_offset()
     if order is None or not isinstance(origin, int):
@@ -129,5 +131,20 @@ def _as_strided(
     last = start + dims.total((size - 1) * step for size, step in zip(sizes, strides, strict=True))
     if not dims.at_most(0, start) or not dims.at_most(last + 1, x.size):
         raise UnsupportedError("beyond its tensor")
-    place = start + dims.total(loop * step for loop, step in zip(LOOPS, strides, strict=False))
+    return order, start + dims.total(i * step for i, step in zip(LOOPS, strides, strict=False))
+
+
+@rule("as_strided")
+def _as_strided(call: Call, x: Tensor, sizes: Sequence[Dim], *given: Any) -> Tensor:
+    order, place = _in_storage(call, x, sizes, *given)
     return movement.remap(x.transpose(order).reshape((x.size,)), sizes, [place])
+
+
+@rule("as_strided_scatter")
+def _as_strided_scatter(
+    call: Call, x: Tensor, part: Tensor, sizes: Sequence[Dim], *given: Any
+) -> Tensor:
+    order, place = _in_storage(call, x, sizes, *given)
+    places, stored = compute(call.builder, sizes, [], lambda b: index(b, place)), x.transpose(order)
+    flat = indexing.scatter_nd(stored.reshape((x.size,)), [places], part.astype(x.dtype))
+    return flat.reshape(stored.shape).transpose(invert(order))
