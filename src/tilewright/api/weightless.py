@@ -54,7 +54,7 @@ class Weightless:
         """The weights that the model reads, those that `prepare` makes included."""
 
     def bind(self, weights: Mapping[str, Array], threads: int | None = None) -> Model:
-        """This runs `prepare`. The arrays are contiguous, and are never copied, even if unaligned."""
+        """Runs `prepare`. The arrays are contiguous, and are never copied, even if unaligned."""
         if PREPARE in self._names:
             prepare = self._model(PREPARE).with_weights(
                 [weights[name] for name in self.packed], threads
