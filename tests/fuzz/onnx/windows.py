@@ -56,7 +56,8 @@ def pooling(d):
     x = image(d, ["float32"] * 4 + list(BYTES) * (name == "MaxPool"), accuracy)
     if d.chance(0.15):
         return d.op(f"Global{name}", x, p=d.maybe(1), accuracy=accuracy)
-    settings = window(d, x, "dilations" in d.schema(name).attributes)
+    # A dilated window can miss an axis of one element, and what it gives then is not specified.
+    settings = window(d, x, "dilations" in d.schema(name).attributes and min(x.least[2:]) > 1)
     settings |= {"count_include_pad": d.maybe(1), "p": d.maybe(d.one_of(1, 3))}
     settings |= {"ceil_mode": None if settings["auto_pad"] else d.maybe(1)}
     outputs = d.one_of(1, 2) if name == "MaxPool" else 1
