@@ -125,6 +125,17 @@ def long_sum(shape, value=1.23456):
     )
 
 
+def running_sum(n):
+    return Hazard(
+        (np.full(n, 1.23456, np.float32),),
+        np.cumsum,
+        onnx="axis = Constant<value_int=0>() r = CumSum(x, axis)",
+        jax=jnp.cumsum,
+        torch=lambda x: x.cumsum(0),
+        rtol=1e-6,
+    )
+
+
 def top(x, k):
     kept = f"tensor<{k}x{Scalar.of(x.dtype)}>"
     greater = {"f": "cmpf ogt", "i": "cmpi sgt", "u": "cmpi ugt"}[x.dtype.kind]

@@ -34,6 +34,7 @@ HAZARDS = {
     "an empty dimension": reductions.product(normal(4, 0), normal(0, 4)),
     "a long sum drifts": reductions.long_sum([62_500]),
     "long columns drift": replace(reductions.long_sum([62_500, 40]), dynamic=((0,), ())),
+    "a running sum drifts": reductions.running_sum(62_500),
     "argmax loses NaN": reductions.argmax(floats(NAN, 4.6)),
     "max loses NaN": reductions.row_maximum(floats(1, NAN)),
     "exp loses NaN": pointwise.function("exp", floats(NAN)),
