@@ -106,58 +106,88 @@ def convolution(
     return result.reshape((x.shape[0], features, *counts))
 
 
-def _convolution_by_taps(x: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
-    """A convolution in two steps: one product with a column for each tap, and a sum of shifted ones."""
-    spatial = len(windows)
-    places, taps = range(spatial), range(spatial, 2 * spatial)
-    x = conform(x, movement.replaced(x.shape, 1, weights.shape[1]), "channel counts")
-    labels: list[Labels] = [[*"nc", *places], [*"fc", *taps]]
-    terms = einsum([x, weights], labels, [*"nf", *taps, *places], dtypes.accumulator(x.dtype))
-    terms, counts, indices = slide(terms, windows, 0, 2, x.rank)
-    extents = (*terms.shape[:2], *counts, *(w.size for w in windows))
-    read = (*LOOPS[:2], *LOOPS[x.rank : len(extents)], *indices)
-    return combine(extents, terms, read, range(x.rank), "add").astype(x.dtype)
-
-
 def transposed_convolution(
     x: Tensor, weights: Tensor, windows: Sequence[Window], groups: int = 1
 ) -> Tensor:
     """`weights` are channels x features of a group x window. Padding crops the result.
 
-    Each phase of the stride is an ordinary convolution with its own taps, so no work goes into
-    the zeros between the inputs: y[q * stride + r] = sum of x[q - j] * w[j * stride + r].
+    Each phase of the stride has its own taps, so no work goes into the zeros between the inputs:
+    y[q * stride + r] = sum of x[q - j] * w[j * stride + r].
     """
     spatial = len(windows)
     if x.rank != spatial + 2 or weights.rank != x.rank or groups < 1:
         raise ParseError(f"cannot convolve {list(x.shape)} with {list(weights.shape)}")
-    strides = [w.stride for w in windows]
-    taps = [dims.ceildiv(w.span, w.stride) for w in windows]
-    unused = [count * w.stride - w.span for count, w in zip(taps, windows, strict=True)]
-    weights = movement.dilate(weights, [1, 1, *(w.dilation for w in windows)])
-    weights = movement.pad(weights, [0] * x.rank, [0, 0, *unused])
+    x = conform(x, movement.replaced(x.shape, 1, weights.shape[0]), "channel counts")
     weights = movement.split_axis(weights, 0, groups)
-    _, channels, features = weights.shape[:3]
-    # Loops: group, feature, phases, channel, taps.
-    reversed_taps = (
-        (taps[i] - 1 - LOOPS[3 + spatial + i]) * strides[i] + LOOPS[2 + i] for i in range(spatial)
-    )
-    weights = movement.remap(
-        weights,
-        (groups, features, *strides, channels, *taps),
-        (LOOPS[0], LOOPS[2 + spatial], LOOPS[1], *reversed_taps),
-    )
-    full_overlap = [Window(count, low=count - 1, high=count - 1) for count in taps]
-    weights = movement.merge_axes(weights, 0, 2 + spatial)
-    if groups == 1 and dims.at_most(weights.shape[0], _FEW_FEATURES):
-        phases = _convolution_by_taps(x, weights, full_overlap)
-    else:
-        phases = convolution(x, weights, full_overlap, groups)
-    lead, counts = (x.shape[0], groups * features), phases.shape[2:]
+    features, strides = weights.shape[2], [w.stride for w in windows]
+    taps = [dims.ceildiv(w.span, w.stride) for w in windows]
+    overlaps = [Window(count, low=count - 1, high=count - 1) for count in taps]
+    unused = [count * w.stride - w.span for count, w in zip(taps, windows, strict=True)]
+    # Zeros in place of missing taps would turn an infinity into NaN, and spread it.
+    is_full = all(extra == 0 and w.dilation == 1 for extra, w in zip(unused, windows, strict=True))
+    is_narrow = groups == 1 and dims.at_most(features * dims.product(strides), _FEW_FEATURES)
+    method = _phases_by_convolution if is_full and not is_narrow else _phases_by_taps
+    phases = method(x, weights, windows, overlaps)
+    lead, counts = (x.shape[0], groups * features), phases.shape[-spatial:]
     order = [axis for i in range(spatial) for axis in (2 + spatial + i, 2 + i)]
     woven = phases.reshape((*lead, *strides, *counts)).transpose([0, 1, *order])
     woven = woven.reshape((*lead, *(n * s for n, s in zip(counts, strides, strict=True))))
     high = [-w.high - extra for w, extra in zip(windows, unused, strict=True)]
     return movement.pad(woven, [0, 0, *(-w.low for w in windows)], [0, 0, *high])
+
+
+def _taps_of_phases(
+    windows: Sequence[Window], overlaps: Sequence[Window], phases: int, taps: int
+) -> list[Dim]:
+    """The positions in the window. `phases` and `taps` are the first of the loops over those."""
+    return [
+        (overlap.size - 1 - LOOPS[taps + i]) * w.stride + LOOPS[phases + i]
+        for i, (w, overlap) in enumerate(zip(windows, overlaps, strict=True))
+    ]
+
+
+def _phases_by_convolution(
+    x: Tensor, weights: Tensor, windows: Sequence[Window], overlaps: Sequence[Window]
+) -> Tensor:
+    """One convolution, with a feature for each phase."""
+    (groups, channels, features), spatial = weights.shape[:3], len(windows)
+    assert isinstance(groups, int)
+    # Loops: group, feature, phases, channel, taps.
+    weights = movement.remap(
+        weights,
+        (groups, features, *(w.stride for w in windows), channels, *(w.size for w in overlaps)),
+        (
+            LOOPS[0],
+            LOOPS[2 + spatial],
+            LOOPS[1],
+            *_taps_of_phases(windows, overlaps, 2, 3 + spatial),
+        ),
+    )
+    return convolution(x, movement.merge_axes(weights, 0, 2 + spatial), overlaps, groups)
+
+
+def _phases_by_taps(
+    x: Tensor, weights: Tensor, windows: Sequence[Window], overlaps: Sequence[Window]
+) -> Tensor:
+    """One product with a column for each tap, and then a sum of shifted columns."""
+    spatial, grouped = len(windows), movement.split_axis(x, 1, weights.shape[0])
+    places, taps = range(spatial), range(spatial, 2 * spatial)
+    labels: list[Labels] = [[*"ngc", *places], [*"gcf", *taps]]
+    terms = einsum(
+        [grouped, weights], labels, [*"ngf", *taps, *places], dtypes.accumulator(x.dtype)
+    )
+    terms = movement.merge_axes(terms, 1, 3)
+    terms = movement.dilate(terms, [1, 1, *(w.dilation for w in windows), *[1] * spatial])
+    unused = [o.size * w.stride - w.span for w, o in zip(windows, overlaps, strict=True)]
+    margins = [o.low for o in overlaps]
+    counts = [n + margin for n, margin in zip(x.shape[2:], margins, strict=True)]
+    terms = movement.pad(terms, [0] * x.rank + margins, [0, 0, *unused, *margins])
+    # Loops: batch, feature, phases, places, taps.
+    kept = (*terms.shape[:2], *(w.stride for w in windows), *counts)
+    shifted = (LOOPS[x.rank + i] + LOOPS[len(kept) + i] for i in range(spatial))
+    read = (*LOOPS[:2], *_taps_of_phases(windows, overlaps, 2, len(kept)), *shifted)
+    extents = (*kept, *(o.size for o in overlaps))
+    return combine(extents, terms, read, range(len(kept)), "add").astype(x.dtype)
 
 
 def _reduce_windows(x: Tensor, combiner: str, windows: Sequence[Window]) -> Tensor:

@@ -65,3 +65,15 @@ def test_a_window_far_larger_than_the_image(op):
 
 def test_max_pool_with_windows_that_overlap_much():
     check_op("MaxPool", floats(1, 2, 9, 12), kernel_shape=[5, 6], strides=[1, 2], pads=[2, 1, 0, 3])
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_a_transposed_convolution_does_not_spread_a_nan(dilation):
+    x = floats(1, 4, 5, 5)
+    x[0, 0, 2, 2] = np.nan
+    how = {"strides": [2, 2], "dilations": [dilation] * 2, "dynamic": [3], "native": True}
+    check_op("ConvTranspose", x, floats(4, 8, 3, 3), **how)
+
+
+def test_a_transposed_convolution_whose_window_is_whole_strides():
+    check_op("ConvTranspose", floats(2, 4, 4, 5), floats(4, 8, 4, 2), strides=[2, 2], group=2)
