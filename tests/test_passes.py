@@ -5,7 +5,7 @@ import tilewright
 from tests.support.mlir import PROGRAMS, evaluate, inputs_for, read_back, through_iree
 from tests.support.programs import assert_close, ops_of
 from tilewright.errors import InputError
-from tilewright.ir.tensor import Generic
+from tilewright.ir.tensor import Generic, Unpack
 from tilewright.mlir import parse, print_module
 from tilewright.passes import Step, parse_passes, run_pass, run_passes
 
@@ -116,3 +116,19 @@ def test_a_control_function_may_answer_in_numpy_types_but_not_with_anything():
         assert print_module(split) == wanted
     with pytest.raises(InputError, match="must return None, a bool or one of Tiles"):
         run_pass(module, "tile-reduction", lambda _: 8)
+
+
+@pytest.mark.parametrize("size", ["13", "?"])
+@pytest.mark.parametrize("operands", ["%2, %b", "%b, %2", "%1, %b", "%b, %1"])
+def test_tiles_pass_from_one_contraction_to_either_side_of_the_next(operands, size):
+    text = f"""func.func @main(%a: T, %b: T, %c: T) -> T {{
+      %0 = linalg.matmul ins(%a, %b : T, T) outs(%c : T) -> T
+      %1 = math.exp %0 : T
+      %2 = linalg.transpose ins(%1 : T) outs(%c : T) permutation = [1, 0]
+      %3 = linalg.matmul ins({operands} : T, T) outs(%a : T) -> T
+      return %3 : T }}"""
+    module = parse(text.replace("T", f"tensor<{size}x{size}xf64>"))
+    result = run_passes(module, "set-encoding,materialize-encoding,propagate-layout")
+    assert len(ops_of(result, Unpack)) == 1
+    inputs = inputs_for(module, 13)
+    assert_close(evaluate(result, *inputs), evaluate(module, *inputs))
