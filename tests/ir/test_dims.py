@@ -56,3 +56,10 @@ def test_ring_laws_give_one_form():
     assert dims.divide_exactly(a * a - b * b, a + b) == a - b
     assert (8 * a + 3) // 4 == 2 * a
     assert dims.at_most(a, dims.round_up(a, 8))
+
+
+def test_proofs_are_not_exponential_in_factors_or_minima():
+    sizes = [Symbol("n", 1, 2) for _ in range(50)]
+    assert dims.bounds(dims.product(sizes)) == (1, 2**50)
+    total = dims.total(dims.minimum(Symbol("n"), 5) for _ in range(50))
+    assert not dims.at_most(total, Symbol("m"))

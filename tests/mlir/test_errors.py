@@ -30,6 +30,12 @@ def test_an_error_gives_the_place_and_shows_the_line():
     ]
 
 
+def test_a_fault_that_only_the_verifier_finds_shows_its_line_too():
+    body = '%0 = "tilewright.dim_value"() {dim = "d3"} : () -> index\nreturn %0 : index'
+    with pytest.raises(ParseError, match=r"m.mlir:2:6: .*not in scope\n.*dim_value"):
+        parse(f"func.func @f() -> index {{\n{body} }}", "m.mlir")
+
+
 def test_a_shown_line_is_short_and_holds_no_control_characters():
     with pytest.raises(ParseError) as caught:
         parse(function(f'%0 = arith.constant "{"x" * 9999}\x1b[2J" ? {"y" * 9999}'))

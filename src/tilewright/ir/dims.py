@@ -208,6 +208,7 @@ def bounds(dim: Dim) -> tuple[float, float]:
     for atoms, factor in dim.terms:
         ends: list[float] = [factor]
         for atom in atoms:
+            ends = ends if len(ends) <= 2 else [min(ends), max(ends)]
             ends = [a * b if a and b else 0 for a in ends for b in (atom.low, atom.high)]
         low, high = low + min(ends), high + max(ends)
     return low, high

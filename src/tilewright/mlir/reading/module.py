@@ -64,7 +64,10 @@ def parse(text: str, filename: str = "<text>", function: str | None = None) -> M
     try:
         verify(module)
     except VerificationError as error:
-        raise ParseError(f"{'' if error.origin else f'{filename}: '}{error}") from None
+        position = parser.source.position(error.origin[0]) if error.origin else None
+        if position is None:
+            raise ParseError(f"{filename}: {error}") from None
+        raise parser.source.error(position, error.message) from None
     return module
 
 

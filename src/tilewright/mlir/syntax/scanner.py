@@ -36,6 +36,12 @@ class Source:
         line = bisect_right(self._starts, position)
         return Location(self.name, line, position - self._starts[line - 1] + 1)
 
+    def position(self, place: Location) -> int | None:
+        """The inverse of `locate`, for a place that lies in this text."""
+        if place.name != self.name or not 0 < place.line <= len(self._starts) or place.column < 1:
+            return None
+        return min(self._starts[place.line - 1] + place.column - 1, len(self.text))
+
     def error(self, position: int, message: str, kind: type[Error] = ParseError) -> Error:
         """An error that gives the place, and shows the line with a mark under the column."""
         place = self.locate(position)
