@@ -142,6 +142,8 @@ class LayoutPolicy:
         value, indices, l2 = op.inputs[side], op.maps[side] or (), self.target.l2
         if loop_of(indices[-1]) != column or dot_width(op) > 1:
             return estimate(height) >= 12
+        if _follows_contraction(value):
+            return False  # A kernel between the two would cost what the panels save.
         depth = dims.product(op.extents[k] for k in op.reductions)
         small = dims.at_most(depth * value.shape[-1] * value.element.bytes, l2 // 16)
         vectors = dims.ceildiv(op.extents[column], self.target.lanes(op.result.element))
@@ -200,6 +202,15 @@ def _sums_over_image(op: Generic, indices: Map) -> bool:
 
 def _is_contracted(value: Value) -> bool:
     return isinstance(value.op, Generic) and reuses_operands(value.op)
+
+
+def _follows_contraction(value: Value, depth: int = 6) -> bool:
+    """Whether `value` is a contraction's result, or comes from one element by element."""
+    op = value.op
+    if not isinstance(op, Generic) or op.reductions:
+        return _is_contracted(value)
+    alike = (x for x in op.inputs if x.shape == value.shape)
+    return depth > 0 and any(_follows_contraction(x, depth - 1) for x in alike)
 
 
 def _plain_loops(indices: Map) -> list[int]:
