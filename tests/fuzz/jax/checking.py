@@ -1,5 +1,7 @@
 """Builds the function of a case, and compares Tilewright's results with XLA's."""
 
+import re
+
 import jax
 
 from tests.fuzz.jax import layers, movements, pointwise
@@ -45,6 +47,7 @@ def describe(case):
     with jax.enable_x64():
         program = graph.traced()
     text = program.mlir_module() if isinstance(program, jax.export.Exported) else program.as_text()
+    text = re.sub(r"(?m)^#loc.*\n| loc\(.*?\)", "", text)
     return f"{text}\n{graph.describe_inputs()}"
 
 

@@ -111,7 +111,9 @@ def _indexing(d, x, count=None):
     shape = list(batch)
     for offset, size in zip(offsets, window, strict=True):
         shape.insert(offset, size)
-    at = d.operand([*batch, len(indexed)], d.rng.choice(_INDICES))
+    # JAX converts the indices to int64, and what that makes of larger ones is not specified.
+    dtype = d.rng.choice(_INDICES)
+    at = d.operand([*batch, len(indexed)], dtype, CHOICE if dtype == "uint64" else EXACT)
     return at, sizes, shape, map(tuple, (offsets, collapsed, indexed, batched, places))
 
 
