@@ -16,6 +16,8 @@ from tilewright.cost.layouts import FAR, STREAMED_ROWS, spare_registers
 from tilewright.cost.registers import register_tile
 from tilewright.cost.traffic import distance
 from tilewright.ir import dims
+from tilewright.ir.core import Value
+from tilewright.ir.tensor import Generic
 from tilewright.targets import CACHE_LINE, Target
 from tilewright.transforms.work import estimate, volume
 
@@ -104,6 +106,14 @@ def _widen_once(choice: Choice, rows: Sequence[Axis], period: int, target: Targe
         choice.parts = max(min(chains, choice.unroll[last]), 1)
 
 
+def _fetchable(op: Generic, value: Value, nests: Nests) -> int | None:
+    """The input's position, if it comes from outside the kernel and is read through one map."""
+    positions = [position for position, operand in enumerate(op.inputs) if operand is value]
+    if len(positions) != 1 or op.maps[positions[0]] is None:
+        return None
+    return positions[0] if value in nests.kernel.body.arguments else None
+
+
 def _block_for_cache(
     choice: Choice, nests: Nests, panels: Access, rows: Sequence[Axis], target: Target
 ) -> None:
@@ -119,9 +129,7 @@ def _block_for_cache(
     )
     height = volume(axis.extent for axis in rows)
     packed = distance(panels, choice.reductions[-1]) <= choice.step(columns)
-    inputs = choice.stage.op.inputs
-    outside = panels.value in nests.kernel.body.arguments and inputs.count(panels.value) == 1
-    fetched = inputs.index(panels.value) if outside else None
+    fetched = _fetchable(choice.stage.op, panels.value, nests)
     tile = choice.unroll.get(choice.rows or columns, 1)
     far = whole > FAR * target.l2
     if not packed and whole > target.l2 // 2 and height <= (STREAMED_ROWS if far else 2 * tile):
