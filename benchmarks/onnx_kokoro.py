@@ -50,16 +50,16 @@ def main() -> bool:
     ours = tilewright.compile(model).run(feed)
     theirs, plain = (_reference(model, feed, optimise) for optimise in (True, False))
     runs = ours, plain, theirs
-    rows = [(*stage, *(run[i] for run in runs)) for i, stage in enumerate(STAGES.values(), 1)]
-    rows.append(("waveform", float("inf"), *(run[0] for run in runs)))
-    rows.append(("spectrogram", float("inf"), *(spectrogram(run[0]) for run in runs)))
+    rows = [(*stage, [run[i] for run in runs]) for i, stage in enumerate(STAGES.values(), 1)]
+    rows.append(("waveform", float("inf"), [run[0] for run in runs]))
+    rows.append(("spectrogram", float("inf"), [spectrogram(run[0]) for run in runs]))
     model = _given_phases(model, ours[-1])
     given = (_reference(model, feed, optimise)[0] for optimise in (False, True))
-    rows.append(("waveform, from the same phases", 2e-2, ours[0], *given))
+    rows.append(("waveform, from the same phases", 2e-2, [ours[0], *given]))
     print("| Error against ORT | Tilewright | ORT, not optimised |\n| --- | --: | --: |")
-    for title, _, *found, expected in rows:
+    for title, _, (*found, expected) in rows:
         print("|", title, *(f"| {relative_error(x, expected):.1e}" for x in found), "|")
-    return all(relative_error(x, expected) <= allowed for _, allowed, x, _, expected in rows)
+    return all(relative_error(x, expected) <= allowed for _, allowed, (x, _, expected) in rows)
 
 
 if __name__ == "__main__":

@@ -93,7 +93,8 @@ class InferenceSession:
         from tilewright.frontends.onnx.signature import declared_inputs
 
         inputs = declared_inputs(load_model(self._source).graph)
-        return {name: sizes[name] for x in inputs for name in x.shape or () if name in sizes}
+        known = {name for x in inputs for name in x.shape or ()}
+        return {name: size for name, size in sizes.items() if name in known}
 
     def run(
         self,

@@ -93,3 +93,16 @@ def test_shape_arithmetic_that_explodes_is_left_to_the_run():
     steps = " ".join(f"p{i} = Mul(s{i}, s{i}) s{i + 1} = Sub(p{i}, s{i})" for i in range(40))
     model = parse(f"g (float[n] x) => (y) {{ s0 = Shape(x) {steps} y = Reshape(x, s40) }}")
     check(model, {"x": floats(2)})
+
+
+def test_a_size_may_be_halved_more_often_than_it_has_bits():
+    how = 'kernel_shape = [2], strides = [2], auto_pad = "SAME_UPPER"'
+    steps = " ".join(f"v{i + 1} = MaxPool<{how}>(v{i})" for i in range(70))
+    check(parse(f"g (float[1, 1, n] v0) => (v70) {{ {steps} }}"), {"v0": floats(1, 1, 9)})
+
+
+def test_many_symbols_broadcast_together():
+    names = [f"x{i}" for i in range(20)]
+    inputs = ", ".join(f"float[n{name}] {name}" for name in names)
+    feed = {name: floats(3 if i in (4, 18) else 1, seed=i) for i, name in enumerate(names)}
+    check(parse(f"g ({inputs}) => (y) {{ y = Sum({', '.join(names)}) }}"), feed)

@@ -12,6 +12,8 @@ from tilewright.ir.core import Origin
 from tilewright.ir.dims import Apply, Dim, Symbol
 
 _MOST_COMPLEX = 64
+_LARGEST_FACTOR = 2**40
+_MOST_SOURCES = 16
 
 
 class Broadcast(Symbol):
@@ -67,8 +69,21 @@ def complexity(size: Dim, broadcast: int = 16) -> int:
 
 
 def is_unwieldy(size: Dim) -> bool:
-    """Whether proofs about an expression would take longer than they are worth."""
-    return complexity(size, broadcast=1) > _MOST_COMPLEX
+    """Whether proofs about an expression would take too long, or its numbers near 64 bits."""
+    return complexity(size, broadcast=1) > _MOST_COMPLEX or _has_huge_number(size)
+
+
+def _has_huge_number(size: Dim) -> bool:
+    for atoms, factor in dims.terms_of(size):
+        if abs(factor) > (_LARGEST_FACTOR if atoms else 2**63):
+            return True
+        for atom in atoms:
+            match atom:
+                case Apply("floordiv", _, int(divisor)) if divisor > _LARGEST_FACTOR:
+                    return True
+                case Apply(_, left, right) if _has_huge_number(left) or _has_huge_number(right):
+                    return True
+    return False
 
 
 def broadcast_shapes(builder: Builder, shapes: Iterable[Sequence[Dim]]) -> tuple[Dim, ...]:
@@ -117,6 +132,8 @@ def _broadcast_sizes(builder: Builder, left: Dim, right: Dim) -> Dim:
     for size in (left, right):
         if _sources(size) == sources:
             return size
+    if len(sources) > _MOST_SOURCES:
+        sources = frozenset((left, right))
     stretching = [a for a, b in ((left, right), (right, left)) if may_stretch(a, b)]
     if not stretching:
         return require_equal(builder, left, right, "sizes that broadcast")

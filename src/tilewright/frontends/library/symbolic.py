@@ -39,11 +39,7 @@ def truncated_quotient(a: Dim, b: Dim) -> Dim | None:
 def arith(name: str, operands: list[Any]) -> Any:
     result = _arith(name, operands)
     size = result.numerator if isinstance(result, Ratio) else result
-    if not isinstance(size, Expr):
-        return result
-    # The IR wraps around where a polynomial would go on growing.
-    overflows = any(abs(factor) >= 2**63 for _, factor in size.terms)
-    return None if overflows or is_unwieldy(size) else result
+    return None if isinstance(size, Expr) and is_unwieldy(size) else result
 
 
 def _arith(name: str, operands: list[Any]) -> Any:

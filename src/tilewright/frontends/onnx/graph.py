@@ -1,7 +1,7 @@
 """Imports the nodes of a graph in order, each by its rule or by expanding its function."""
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -100,7 +100,7 @@ def _run_once(scope: Scope, proto: onnx.NodeProto, inputs: list[Item]) -> Sequen
     return scope.computed[key]
 
 
-def _identity(scope: Scope, proto: onnx.NodeProto, inputs: list[Item]) -> Hashable:
+def _identity(scope: Scope, proto: onnx.NodeProto, inputs: list[Item]) -> tuple[Any, ...] | None:
     """What decides the node's outputs, or None if that is not quickly told."""
     domain, op, _ = callee = callee_of(proto)
     if op not in RULES.get(domain, ()) or op in random.RULES or callee in scope.context.functions:
