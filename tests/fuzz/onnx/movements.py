@@ -33,11 +33,12 @@ def extent(d, x):
     return size
 
 
-def _vector(d, x, numbers):
+def _vector(d, x, numbers, positive=False):
     """The numbers, or a tensor in which some are replaced with sizes of `x`."""
     if not numbers or d.chance(0.6):
         return numbers
     parts = [extent(d, x) if d.chance(0.5) else d.given(np.array([n])) for n in numbers]
+    need(not positive or all(p in d.constants or p.holds(lambda n: n > 0) for p in parts))
     return d.value("Concat", *parts, axis=0)
 
 
@@ -78,12 +79,15 @@ def reshape(d):
     if d.chance(0.25):
         return d.op("Flatten", x, axis=d.maybe(d.one_of(an_axis(d, x), x.rank)))
     sizes = [0] * d.rng.randrange(x.rank) + d.rng.sample([-1, d.one_of(1, 2, 3)], d.one_of(1, 2))
+    allowzero = d.one_of(None, None, 1)
+    # Tilewright takes a computed size of 0 or -1 for itself: see docs/onnx.md.
     if d.chance(0.3):
+        need(allowzero or 0 not in x.least)
         order = d.given(np.array(d.rng.sample(range(x.rank), x.rank)))
         sizes = d.value("Gather", d.value("Shape", x), order)
     elif d.chance(0.3):
-        sizes = _vector(d, x, sizes)
-    return d.op("Reshape", x, shape=sizes, allowzero=d.one_of(None, None, 1))
+        sizes = _vector(d, x, sizes, positive=True)
+    return d.op("Reshape", x, shape=sizes, allowzero=allowzero)
 
 
 def unit_axes(d):
