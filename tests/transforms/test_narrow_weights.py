@@ -137,8 +137,8 @@ def test_every_field_widens_exactly(unsigned, zero):
 
 @pytest.mark.parametrize(("rows", "staged"), [(1, 0), (64, 1), (Symbol("m"), 6)])
 def test_panels_are_widened_once_for_many_rows(rows, staged):
-    kernels = scheduled_kernels(build_module([tensor(rows, 128)], blocked), TARGETS["x86-64-v4"])
-    assert max(stage.staged for kernel in kernels for stage in kernel.schedule.stages) == staged
+    (kernel,) = scheduled_kernels(build_module([tensor(rows, 128)], blocked), TARGETS["x86-64-v4"])
+    assert [stage.staged for stage in kernel.schedule.stages] == [staged]
 
 
 @pytest.mark.parametrize("name", ["into heads", "heads across blocks"])

@@ -72,6 +72,8 @@ def _independent_parts(op: Generic) -> tuple[int, int]:
         )
         batch = volume(size[loop] for loop in contraction.batch)
         return max(2 * batch * -(-rows // ROWS) * -(-columns // ROWS), 1), 256
+    if len(op.inputs) > 2 and is_weight(max(op.inputs, key=lambda v: volume(v.shape))):
+        return 2 * -(-results // ROWS), 256  # A product with narrow weights and their scales.
     reads = [(volume(v.shape), m) for v, m in zip(op.inputs, op.input_maps, strict=True) if m]
     innermost = loops_in(max(reads, key=lambda read: read[0])[1][-1]) if reads else op.reductions
     if innermost & op.reductions:
