@@ -56,8 +56,8 @@ def cumulative(d):
 
 def softmax(d):
     name = d.one_of("Softmax", "LogSoftmax")
-    # ONNX Runtime's LogSoftmax loses NaN, and the reference evaluator lacks the older definition.
-    accuracy = BLEND if name == "LogSoftmax" and d.opset < 13 else MEAN
+    # ONNX Runtime's LogSoftmax loses NaN, and the reference evaluator does not always settle it.
+    accuracy = BLEND if name == "LogSoftmax" else MEAN
     x = d.first(name, ranks=RANKS, accuracy=accuracy)
     axis = an_axis(d, x)
     return d.op(name, x, axis=axis if x.rank < 2 else d.maybe(axis), accuracy=accuracy)
