@@ -36,6 +36,19 @@ def test_a_shape_that_is_data_may_hold_zero_and_minus_one():
     check(model, *({**feed, "x1": np.array(shape)} for shape in shapes), native=True)
 
 
+def test_a_computed_size_of_zero_is_refused_where_it_stands_for_another():
+    model = parse(
+        """g (float[b, n, 3] x) => (y) <int64[1] rest = {-1}> {
+            n = Shape<start = 1, end = 2>(x)
+            shape = Concat<axis = 0>(n, rest)
+            y = Reshape(x, shape)
+        }"""
+    )
+    check(model, {"x": floats(2, 4, 3)}, native=True)
+    with pytest.raises(RunError, match="stands for another"):
+        compiled(model, {"x": floats(2, 0, 3)})
+
+
 @pytest.mark.parametrize("shape", [[5, 5], [-1, -1], [-2, -12], [2**62, 4]])
 def test_a_shape_that_does_not_fit_stops_the_run(shape):
     with pytest.raises(RunError, match="y0"):

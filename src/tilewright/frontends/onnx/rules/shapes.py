@@ -56,9 +56,16 @@ def reshape(node: Node) -> Tensor:
     x, wanted = node[0], node.dims(1)
     if sum(size == -1 for size in wanted) > 1:
         raise ParseError(f"the shape {wanted} has more than one -1")
-    # A size that is computed from other sizes is 0 only for an empty tensor, and stands for 0.
     copied = () if node.get("allowzero") else x.shape
     wanted = [copied[i] if n == 0 and i < len(copied) else n for i, n in enumerate(wanted)]
+    for axis, (size, old) in enumerate(zip(wanted, copied, strict=False)):
+        # To let every computed size turn into another would hide which sizes are equal.
+        if not isinstance(size, int) and not is_data(size) and not dims.at_most(old, size):
+            message = (
+                f"the size computed for axis {axis} is not positive, and so stands for another; "
+                "compile with these shapes fixed"
+            )
+            node.builder.require("sle", dims.minimum(old, 1), size, message)
     if any(map(is_data, wanted)):
         wanted = _resolved_at_run_time(node, wanted, copied)
     elif -1 in wanted:
