@@ -25,6 +25,8 @@ def reduction(d):
     x = d.first(f"Reduce{kind}", accuracy=accuracy)
     need(is_float(x.dtype) or kind not in ("L2", "LogSum", "LogSumExp"))
     need(kind != "Prod" or (x.arrays[0].size < 8 > x.arrays[-1].size and x.is_multiple(0.25, 4)))
+    # Integer overflow is not specified, and ONNX Runtime saturates.
+    need(is_float(x.dtype) or accuracy is EXACT or accuracy.admits(x))
     need(kind != "Mean" or 0 not in x.least)
     return d.op(
         f"Reduce{kind}",

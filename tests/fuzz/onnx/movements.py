@@ -85,8 +85,9 @@ def reshape(d):
         need(allowzero or 0 not in x.least)
         order = d.given(np.array(d.rng.sample(range(x.rank), x.rank)))
         sizes = d.value("Gather", d.value("Shape", x), order)
-    elif d.chance(0.3):
-        sizes = _vector(d, x, sizes, positive=True)
+    else:
+        need(not (allowzero and 0 in sizes and -1 in sizes))
+        sizes = _vector(d, x, sizes, positive=True) if d.chance(0.3) else sizes
     return d.op("Reshape", x, shape=sizes, allowzero=allowzero)
 
 
