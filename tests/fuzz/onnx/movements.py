@@ -8,6 +8,7 @@ from tests.fuzz.graph import CHOICE, EXACT, NUMBERS, SUM
 from tests.fuzz.onnx.graph import code_of
 
 RANKS = (1, 1, 2, 2, 2, 3, 3, 4)
+_SIZED_BY_DATA = ("NonZero", "Compress", "Unique", "NonMaxSuppression", "If", "Loop")
 _FAR = (2**63 - 1, -(2**63), 2**31 - 1, -(2**31), 1000, -1000)
 
 
@@ -96,7 +97,9 @@ def unit_axes(d):
     units = [axis for axis, size in enumerate(x.shape) if size == 1]
     if units and d.chance(0.7):
         axes = signed(d, d.rng.sample(units, d.rng.randint(1, len(units))), x.rank)
-        return d.op("Squeeze", x, axes=d.one_of(axes, axes, None))
+        # With no axes, a size that depends on data would decide the rank, which is refused.
+        open_ = any(node.op.name in _SIZED_BY_DATA for node in d.nodes)
+        return d.op("Squeeze", x, axes=d.one_of(axes, axes, axes if open_ else None))
     rank = x.rank + d.one_of(1, 1, 2)
     return d.op("Unsqueeze", x, axes=signed(d, d.rng.sample(range(rank), rank - x.rank), rank))
 
