@@ -73,7 +73,9 @@ class JaxGraph(Graph):
 
 
 def _denormals(array):
-    return np.abs(array.astype(float)) < np.where(array == 0, 0, jax.numpy.finfo(array.dtype).tiny)
+    """With those of f64 that a conversion to f32 would make denormal."""
+    least = max(float(jax.numpy.finfo(dtype).tiny) for dtype in (array.dtype, np.float32))
+    return np.abs(array.astype(float)) < np.where(array == 0, 0, least)
 
 
 def _has_denormals(array):
