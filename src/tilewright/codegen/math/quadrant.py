@@ -1,6 +1,7 @@
 """Takes the multiples of pi / 2 out of an angle, however large it is."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
@@ -16,25 +17,41 @@ from tilewright.ir.types import F32, F64, I1, I32, I64, Array, BufferType, with_
 
 _MODERATE = 20
 """An angle below 2**20 has a multiple that fits beside 33 bits of pi in one f64."""
+_MODERATE_IN_F32 = 17
+"""Below 2**17, three f32s hold enough of pi."""
 _LIMB, _LIMBS = 30, 6
 
 
 def reduce_angle(angle: Number) -> tuple[Number, Number]:
     """For a positive angle: r within pi / 4 as an f64, and an i64 that ends in the quadrant."""
-    x, b = angle.to(F64), angle.context.builder
+    parts = _half_pi_parts(2 if angle.element is F32 else 4)
+    return _reduce(angle, angle.to(F64), parts, _MODERATE)
+
+
+def reduce_narrowly(angle: Number) -> tuple[Number, Number]:
+    """The same, with r in the angle's own type. A true fused multiply-add spares f32 the f64."""
+    if angle.element is F32 and angle.context.has_fma:
+        return _reduce(angle, angle, _half_pi_in_f32(), _MODERATE_IN_F32)
+    r, quadrant = reduce_angle(angle)
+    return r.to(angle.element), quadrant
+
+
+def _reduce(
+    angle: Number, x: Number, parts: Sequence[float], moderate: int
+) -> tuple[Number, Number]:
+    """`x` is the angle in the type to work in, and `parts` add up to pi / 2."""
+    b = angle.context.builder
     n, quadrant = x.rounded_product(2 / math.pi)
     r = x
-    for part in _half_pi_parts(2 if angle.element is F32 else 4):
+    for part in parts:
         r = n.fma(-part, r)
-    is_huge = (angle > 2.0**_MODERATE) & (angle < math.inf)
+    is_huge = (angle > 2.0**moderate) & (angle < math.inf)
 
     def mend(inner: Builder) -> list[Value]:
         context = replace(x.context, builder=inner)
         chosen = Number(context, is_huge.value)
-        exact = _reduce_huge(Number(context, x.value))
-        return [
-            chosen.choose(new, old).value for new, old in zip(exact, (r, quadrant), strict=True)
-        ]
+        pairs = zip(_reduce_huge(Number(context, x.value).to(F64)), (r, quadrant), strict=True)
+        return [chosen.choose(new.to(old.element), old).value for new, old in pairs]
 
     # Huge angles are rare, and cost several times as much.
     is_any = is_huge.value
@@ -83,6 +100,14 @@ def _half_pi_parts(count: int) -> tuple[float, ...]:
         parts.append(rest // unit * unit)
         rest -= parts[-1]
     return (*map(float, parts), float(rest))
+
+
+@cache
+def _half_pi_in_f32() -> tuple[float, ...]:
+    parts: list[Fraction] = []
+    for _ in range(3):
+        parts.append(Fraction(float(np.float32(_pi() / 2 - sum(parts)))))
+    return tuple(map(float, parts))
 
 
 @cache

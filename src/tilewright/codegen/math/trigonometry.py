@@ -4,7 +4,7 @@ import math
 
 from tilewright.codegen.math.coefficients import ASIN, ATAN, COS, SIN
 from tilewright.codegen.math.number import Number
-from tilewright.codegen.math.quadrant import reduce_angle
+from tilewright.codegen.math.quadrant import reduce_angle, reduce_narrowly
 from tilewright.ir.types import F32, F64, I32
 
 # What rounding takes from pi.
@@ -31,13 +31,13 @@ def _odd(result: Number, x: Number) -> Number:
 
 
 def sin(x: Number) -> Number:
-    r, quadrant = reduce_angle(abs(x))
-    return _odd(_sine_at(r.to(x.element), quadrant.to(I32)), x)
+    r, quadrant = reduce_narrowly(abs(x))
+    return _odd(_sine_at(r, quadrant.to(I32)), x)
 
 
 def cos(x: Number) -> Number:
-    r, quadrant = reduce_angle(abs(x))
-    return _sine_at(r.to(x.element), quadrant.to(I32) + 1)
+    r, quadrant = reduce_narrowly(abs(x))
+    return _sine_at(r, quadrant.to(I32) + 1)
 
 
 def tan(x: Number) -> Number:
