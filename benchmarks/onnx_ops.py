@@ -21,9 +21,13 @@ class _Random:
     high: float = 1
     dtype: Any = np.float32
     is_weight: bool = False
+    is_distinct: bool = False
 
     def draw(self, seed: int) -> Array:
-        numbers = np.random.default_rng(seed).uniform(self.low, self.high, self.shape)
+        rng = np.random.default_rng(seed)
+        if self.is_distinct:
+            return rng.choice(np.arange(self.low, self.high, dtype=self.dtype), self.shape, False)
+        numbers = rng.uniform(self.low, self.high, self.shape)
         return np.asarray(numbers if self.dtype is np.float32 else np.floor(numbers), self.dtype)
 
 
@@ -123,7 +127,8 @@ OPS = (
         "scatter_nd",
         "ScatterND",
         _x(4096, 256),
-        _ids(4096, 2048, 1),
+        # ONNX Runtime's threads race where an index repeats.
+        _x(2048, 1, low=0, high=4096, dtype=np.int64, is_distinct=True),
         _x(2048, 256),
         reduction="add",
     ),
