@@ -85,6 +85,7 @@ def _draw_stage(rng, nests, position):
         panel=rng.randint(0, len(parallel)),
         prefetch=rng.choice(mapped) if prefetches else None,
         epilogue=epilogue,
+        warms=rng.random() < 0.3,
         streaming=rng.random() < 0.3,
         staged=rng.choice([0, 0, 0, 1, 3]),
     )

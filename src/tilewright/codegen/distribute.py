@@ -139,6 +139,8 @@ class _Nest:
             values = self._reduce(inner, values)
         else:
             values = self._step(inner, values)
+            if self.plan.warms:
+                self.storage.warm(inner, op.results[0], compose(op.result_maps[0], point), self.at)
         if epilogue is not None:
             held = dict(zip(op.results, values, strict=True))
             op, point = epilogue, epilogue_point(self.stage, epilogue)

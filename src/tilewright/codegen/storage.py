@@ -10,7 +10,7 @@ from tilewright.ir.clone import clone
 from tilewright.ir.core import Value
 from tilewright.ir.dims import Dim, Symbol
 from tilewright.ir.maps import compose
-from tilewright.ir.memory import Alloc, Load, Store
+from tilewright.ir.memory import Alloc, Load, Prefetch, Store
 from tilewright.ir.scalar import Constant
 from tilewright.ir.tensor import Empty, Fill, Insert
 from tilewright.ir.types import BufferType, TensorType
@@ -119,6 +119,15 @@ class Storage:
     ) -> None:
         offset = self.offset(value, indices, at)
         b.emit(Store, [element, self._buffers[value]], (), offset, streaming)
+
+    def warm(
+        self, b: Builder, like: Value, indices: Sequence[Dim], at: Mapping[Symbol, Dim]
+    ) -> None:
+        """Fetch the element of the kernel's first result that matches this one of `like`."""
+        result = self._nests.kernel.body.results[0]
+        if result.shape == like.shape:
+            offset = dims.substitute(linearize(indices, like.shape), at)
+            b.emit(Prefetch, [self._buffers[result]], (), offset, 2)
 
     def buffer(self, value: Value) -> Value:
         return self._buffers[value]

@@ -32,6 +32,7 @@ class Choice:
     panel: int = 0
     prefetch: int | None = None
     epilogue: bool = False
+    warms: bool = False
     streaming: bool = False
     staged: int = 0
 
@@ -55,6 +56,7 @@ class Choice:
             panel=self.panel,
             prefetch=self.prefetch,
             epilogue=self.epilogue,
+            warms=self.warms,
             streaming=self.streaming,
             staged=self.staged,
         )

@@ -34,6 +34,7 @@ def choose_schedule(target: Target, tile_reductions: bool, nests: Nests) -> Sche
     order = [axis for axis in nests.shared if axis not in order] + order
     total = dims.total(work(stage.op) for stage in nests.stages)
     _agree_on_rows(running, main, target)
+    _warm_result(nests, running, main, target)
     strip = _strip(nests, running, main, order, target)
     tiles = _grow(nests, running, main, order, total, target, strip)
     return Schedule(
@@ -64,6 +65,17 @@ def _agree_on_rows(running: Sequence[Choice], main: Choice, target: Target) -> N
                     most, min(height, (target.registers - 2) // choice.unroll[choice.vector] - 1)
                 )
             choice.unroll[rows] = max(n for n in range(1, most + 1) if 2 * height % n == 0)
+
+
+def _warm_result(nests: Nests, running: Sequence[Choice], main: Choice, target: Target) -> None:
+    """A last stage that mostly stores would wait for memory, while a busy one has time to spare."""
+    last, result, own = running[-1], nests.kernel.body.results[0], main.stage.op.results[0]
+    if main is last or main.reductions or last.streaming or result.op is not last.stage.op:
+        return
+    if result.shape == own.shape and result.shape and nests.is_scratch(own):
+        size = volume(result.shape) * result.element.bytes
+        row = estimate(result.shape[-1]) * result.element.bytes
+        main.warms = size > target.l2 and row <= target.l2 // 4
 
 
 def _strip(

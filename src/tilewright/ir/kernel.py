@@ -41,6 +41,9 @@ class StageSchedule:
     epilogue: bool = False
     """Whether the next stage runs on this one's results while they are in registers, where
     `may_take_epilogue` allows it. That stage's own schedule is then not used."""
+    warms: bool = False
+    """Whether it fetches the kernel's first result at its own places, for a later stage to write.
+    It is only a hint, and is ignored in a reduction or where the shapes differ."""
     streaming: bool = False
     """Whether the results go past the caches, where whole vectors are known to be aligned."""
     staged: int = 0
