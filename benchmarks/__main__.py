@@ -79,17 +79,21 @@ def main(arguments: list[str] | None = None) -> int:
     if options.replay and not has_record:
         parser.error("--replay needs a --record that exists")
     record = json.loads(options.record.read_text()) if has_record else {}
-    limits = Limits(**record["limits"]) if options.replay else measure_limits(options.threads)
+    # A busy host lowers the measured limits, so a record keeps the best that it has seen.
+    seen = [Limits(**record["limits"])] if has_record else []
+    seen += [] if options.replay else [measure_limits(options.threads)]
+    limits = min(seen, key=lambda found: found.least_time(1 << 40, 0))
     record["limits"] = asdict(limits)
     shown = {}
     with Contest(options.threads, options.rounds) as contest:
         for name in options.suites:
             suite, kept = SUITES[name], record.setdefault(name, {})
             for result in [] if options.replay else _run(suite, contest, options):
-                result.limit = limits.least_time(result.flops, result.bytes)
                 kept[result.title] = asdict(result)
             titles = [row.workload.title for row in suite.rows]
             shown[name] = [Result(**kept[title]) for title in titles if title in kept]
+            for result in shown[name]:
+                result.limit = limits.least_time(result.flops, result.bytes)
             if options.record:
                 options.record.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
             if not options.json:
