@@ -16,6 +16,8 @@ from tilewright.targets import CACHE_LINE, Target
 WIDEST_STRIP = 16
 """In vectors. Hardware prefetchers do not follow a strip that is one cache line wide."""
 FEWEST_STRIPS = 4
+SHORT_SUM = 64
+"""Up to this length a running sum of f32 does not drift."""
 
 
 def _is_f32_sum(body: Block) -> bool:
@@ -30,7 +32,7 @@ def emit_scan(
     b: Builder, op: Scan, operands: Sequence[Value], results: Sequence[Value], target: Target
 ) -> None:
     rows = Rows.along(op.operands[0].shape, op.axis)
-    is_sum = _is_f32_sum(op.body)
+    is_sum = _is_f32_sum(op.body) and not dims.at_most(rows.length, SHORT_SUM)
     lanes = 1 if rows.inner == 1 else lanes_for(op.body, max(target.vector_bytes, CACHE_LINE))
     vectors = 1
     if lanes > 1 and isinstance(rows.inner, int):
