@@ -45,13 +45,6 @@ def store(
         b.emit(Store, (value, buffer) if mask is None else (value, buffer, mask), (), at)
 
 
-def flat_offset(indices: Iterable[Dim], shape: Sequence[Dim]) -> Dim:
-    offset: Dim = 0
-    for index, size in zip(indices, shape, strict=True):
-        offset = offset * size + index
-    return offset
-
-
 def all_of(b: Builder, conditions: Iterable[Value]) -> Value:
     result = b.constant(True, Scalar.I1)
     for condition in conditions:

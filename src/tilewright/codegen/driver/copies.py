@@ -5,8 +5,9 @@ Each of those has its own offsets and sizes, so each would be compiled for itsel
 
 from dataclasses import dataclass
 
-from tilewright.codegen.buffers import flat_offset, in_parallel, load, repeat, store, view
+from tilewright.codegen.buffers import in_parallel, load, repeat, store, view
 from tilewright.codegen.rows.common import first_lanes, for_each_row
+from tilewright.codegen.stages import linearize
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Block, Op, Value
@@ -58,7 +59,7 @@ def _placement(kernel: Kernel) -> Placement | None:
         return None
     return Placement(
         kernel.body.arguments.index(source),
-        flat_offset(insert.offsets, whole),
+        linearize(insert.offsets, whole),
         rows=dims.product(part[: cut[0]]),
         length=dims.product(part[cut[0] :]),
         stride=dims.product(whole[cut[0] :]),

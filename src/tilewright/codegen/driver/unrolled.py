@@ -12,8 +12,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tilewright.codegen.buffers import flat_offset, load, store
+from tilewright.codegen.buffers import load, store
 from tilewright.codegen.driver.outline import OUTLINED
+from tilewright.codegen.stages import linearize
 from tilewright.codegen.tables import lower_extract
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
@@ -153,7 +154,7 @@ class _Run:
         for op in reversed(inserts):
             for at, point in enumerate(_points(op.operands[0].shape)):
                 place = (o + i * s for o, i, s in zip(op.offsets, point, op.strides, strict=True))
-                placed.append((flat_offset(place, value.shape), self.read(op.operands[0], at)))
+                placed.append((linearize(place, value.shape), self.read(op.operands[0], at)))
         for offset, element in placed:
             store(self.b, element, buffer, offset)
         # Two offsets that are spelled differently may be equal, unless both are numbers.
@@ -164,4 +165,4 @@ class _Run:
 
 
 def _offset(value: Value, indices: Map, loops: Mapping[dims.Symbol, Dim]) -> Dim:
-    return dims.substitute(flat_offset(indices, value.shape), loops)
+    return dims.substitute(linearize(indices, value.shape), loops)

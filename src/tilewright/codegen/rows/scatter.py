@@ -5,8 +5,9 @@ Workers share out an axis that no index moves along, since their parts can then 
 
 from collections.abc import Mapping, Sequence
 
-from tilewright.codegen.buffers import all_of, flat_offset, load, repeat, store, when
+from tilewright.codegen.buffers import all_of, load, repeat, store, when
 from tilewright.codegen.rows.common import apply, for_each_row, lanes_for, tail_mask
+from tilewright.codegen.stages import linearize
 from tilewright.ir import dims
 from tilewright.ir.builder import Builder
 from tilewright.ir.core import Value
@@ -47,8 +48,8 @@ def scatter_in_order(
     fixed = {axis: 0 for axis, size in enumerate(window) if size == 1} | dict(part or {})
 
     def combine(b: Builder, item: Dim, corner: Sequence[Dim], point: Sequence[Dim]) -> None:
-        source = flat_offset((item, *point), (count, *window))
-        at = flat_offset([c + p for c, p in zip(corner, point, strict=True)], shape)
+        source = linearize((item, *point), (count, *window))
+        at = linearize([c + p for c, p in zip(corner, point, strict=True)], shape)
         mask = tail_mask(b, window[last], point[last], lanes) if lanes > 1 else None
         given = [load(b, update, source, lanes, mask) for update in updates]
         current = [load(b, result, at, lanes, mask) for result in results]
