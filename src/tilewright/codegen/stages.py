@@ -104,7 +104,7 @@ class Nests:
         return made and value not in self.kernel.body.results and value not in self.inserts()
 
 
-def linearize(indices: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
+def linearize(indices: Iterable[Dim], shape: Sequence[Dim]) -> Dim:
     offset: Dim = 0
     for index, size in zip(indices, shape, strict=True):
         offset = offset * size + index
