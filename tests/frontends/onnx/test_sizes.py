@@ -29,7 +29,9 @@ def test_shape_arithmetic_folds_into_symbols():
         }""")
     )
     assert output_shape(module) == ["2*n", "2*b", "3"]
-    assert len(module["main"].body.ops) == 1
+    kinds = [type(op).__name__ for op in module["main"].body.ops]
+    # All but the reshape checks that a size of 0 does not stand for another.
+    assert kinds == ["DimValue", "DimValue", "Compare", "Assert", "Reshape"]
 
 
 def test_either_of_two_symbols_may_be_one():
