@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.dtypes import dtype_named
 from tilewright.errors import InputError
 from tilewright.runtime.files import reading
 from tilewright.runtime.memory import Array
-from tilewright.runtime.signature import MAX_RANK, dtype_named
+from tilewright.runtime.signature import MAX_RANK
 
 SHOWN_ELEMENTS = 256
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from tilewright.dtypes import dtype_named
 from tilewright.ir.dims import Dim, product
 from tilewright.ir.maps import Map
 
@@ -71,15 +72,6 @@ _DTYPES = {
     F64: ("float64",),
 }
 _SCALARS = {name: scalar for scalar, names in _DTYPES.items() for name in names}
-
-
-@cache
-def dtype_named(name: str) -> np.dtype[Any]:
-    """A NumPy type, or one of the narrow ones whose package takes half a second to import."""
-    if name in ("bfloat16", "int4", "uint4"):
-        import ml_dtypes  # noqa: F401
-
-    return np.dtype(name)
 
 
 @cache

@@ -10,12 +10,12 @@ from typing import Any
 from tilewright import api
 from tilewright.api.request import Request
 from tilewright.api.sources import open_source
+from tilewright.dtypes import dtype_named
 from tilewright.errors import Error, InputError, ParseError
 from tilewright.onnx import exceptions
 from tilewright.onnx.options import PROVIDER, RunOptions, SessionOptions
 from tilewright.onnx.values import IOBinding, OrtValue, type_name
 from tilewright.runtime.memory import Array
-from tilewright.runtime.signature import dtype_named
 
 Names = Sequence[str] | None
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None

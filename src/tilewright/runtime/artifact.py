@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from tilewright.dtypes import dtype_named
 from tilewright.errors import ArtifactError
 from tilewright.runtime import abi
 from tilewright.runtime.files import SNIFFED_BYTES, digest_rest, reading, refuse_impostor, replacing
 from tilewright.runtime.memory import Array, Block, prefer_huge_pages
-from tilewright.runtime.signature import MAX_RANK, TensorSpec, dtype_named
+from tilewright.runtime.signature import MAX_RANK, TensorSpec
 
 MAGIC = b"\x89TWM\r\n\x1a\n"
 VERSION = 1

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.dtypes import dtype_named
 from tilewright.runtime.memory import Array
-from tilewright.runtime.signature import dtype_named
 
 _UINT, _BFLOAT = 1, 4
 _TYPE_CODE_OFFSET = 20
