@@ -158,13 +158,8 @@ class Storage:
             return False
         for stage in self._nests.stages:
             op = stage.op
-            for used, indices in zip(
-                (*op.operands, *op.results), (*op.maps, *op.result_maps), strict=True
-            ):
-                if (
-                    used is value
-                    and indices
-                    and not isinstance(compose(indices, stage.point)[-1], Symbol)
-                ):
-                    return False
+            uses = zip((*op.operands, *op.results), (*op.maps, *op.result_maps), strict=True)
+            maps = (indices for used, indices in uses if used is value and indices)
+            if not all(isinstance(compose(m, stage.point)[-1], Symbol) for m in maps):
+                return False
         return True

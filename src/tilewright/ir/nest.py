@@ -35,7 +35,7 @@ class Loop:
         return self.unroll * self.lanes
 
     def pieces(self) -> list[Piece]:
-        """Whole tiles, and then ever smaller ones, that cover a self."""
+        """Whole tiles, and then ever smaller ones, that cover the loop."""
         whole = self.extent // self.step
         found = [Piece(0, whole, self.unroll)]
         start, rest = whole * self.step, self.extent % self.step
