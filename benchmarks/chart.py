@@ -37,7 +37,9 @@ def draw(suites: Mapping[str, Sequence[Result]]) -> str:
                 marks.append(_text(place(1) + 6, y, "no result", f'fill="{LOSS}"'))
                 continue
             start, end = sorted((place(1), place(ratio)))
-            peer = min(row.seconds.keys() - {row.subject}, key=row.seconds.__getitem__)
+            peer = min(
+                row.seconds.keys() - {row.subject, *row.no_rivals}, key=row.seconds.__getitem__
+            )
             marks += [
                 f'<rect x="{start:.1f}" y="{y - 7}" width="{end - start:.1f}" height="14" '
                 f'fill="{WIN if ratio >= 1 else LOSS}"/>',
